@@ -15,9 +15,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dsre_model.batches import Sentences
-from dsre_model.descent import NetworkLearner, shuffled_batches
+from dsre_model.descent import NetworkLearner
 from dsre_model.devices import plain_torch
 from dsre_model.encoders.cnn import PiecewiseCNN
+from dsre_model.passes import shuffled_batches
 
 LENGTH = 128
 _STEPS = {"cpu": 15, "cuda": 200}

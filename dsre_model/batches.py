@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from dsre_model.errors import DsreError
-from dsre_model.features.lists import concatenated_ranges, offsets_of, unnest
+from dsre_model.features.lists import concatenated_ranges, flattened, offsets_of, unnest
 from dsre_model.features.words import MAX_DISTANCE, PAD, SEGMENTS
 
 
@@ -79,6 +79,7 @@ class Sentences:
     segment_starts: Tensor  # (mentions, 3), into the tokens
     segment_lengths: Tensor
     pooled: int
+    marks: Tensor | None = None  # (tokens,), for the models that read them
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Batch:
 class PackedBags:
     """A table of bags as tensors on one device."""
 
-    def __init__(self, bags: pa.Table, vocabulary: int, window: int, device: torch.device) -> None:
+    def __init__(self, bags: pa.Table, vocabulary: int, window: int, device: torch.device, marked: bool = False):
         self.device = device
         token_ids, self.bag_lengths = unnest(bags["token_ids"])
         words, lengths = unnest(token_ids)
@@ -104,12 +105,9 @@ class PackedBags:
         offsets = offsets_of(lengths + 2 * margin)
         inner = concatenated_ranges(offsets[:-1] + margin, lengths)
 
-        def flat(column: str) -> np.ndarray:
-            return unnest(unnest(bags[column])[0])[0].to_numpy()
-
         def positions(column: str) -> Tensor:
             distances = np.zeros(offsets[-1], np.int8)
-            distances[inner] = flat(column)
+            distances[inner] = flattened(bags[column])
             first, last = offsets[:-1] + margin, offsets[1:] - margin - 1
             for step in range(1, margin + 1):  # distances go on counting in the margins
                 distances[first - step] = distances[first] - step
@@ -120,11 +118,15 @@ class PackedBags:
         padded[inner] = words.to_numpy()
         if not 0 <= padded.min() <= padded.max() < vocabulary:  # the kernels check no bounds
             raise DsreError("These bags hold token ids outside the model's vocabulary.\nMake them with its featuriser.")
-        starts = flat("segment_starts").reshape(-1, SEGMENTS).astype(np.int64)
-        segment_lengths = flat("segment_ends").reshape(-1, SEGMENTS) - starts
+        starts = flattened(bags["segment_starts"]).reshape(-1, SEGMENTS).astype(np.int64)
+        segment_lengths = flattened(bags["segment_ends"]).reshape(-1, SEGMENTS) - starts
         bag_offsets = offsets_of(self.bag_lengths)
 
-        self.words = self.tensor(padded)
+        self.words, self.marks = self.tensor(padded), None
+        if marked:
+            marks = np.zeros(offsets[-1], np.int8)
+            marks[inner] = flattened(bags["marks"])
+            self.marks = self.tensor(marks)
         self.head_positions, self.tail_positions = positions("head_distances"), positions("tail_distances")
         self.sentence_ranges = self.tensor(np.stack([offsets[:-1], np.diff(offsets)]))
         self.segment_starts, self.segment_lengths = self.tensor(starts + margin), self.tensor(segment_lengths)
@@ -145,6 +147,7 @@ class PackedBags:
             segment_starts=self.segment_starts.index_select(0, mentions.indices) + tokens.starts[:, None],
             segment_lengths=self.segment_lengths.index_select(0, mentions.indices) * mentions.real[:, None],
             pooled=sizes.pooled,
+            marks=None if self.marks is None else self.marks.index_select(0, tokens.indices),
         )
 
 

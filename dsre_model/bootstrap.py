@@ -16,6 +16,7 @@ from scipy.sparse import csc_array
 from dsre_model.metrics import MEAN_PRECISION, PRECISION_AT
 
 LEVEL = 0.95
+RECALLS = np.arange(1, 101) / 100
 _RESAMPLES_AT_ONCE = 64  # so that their bins stay in the processor's cache
 
 Figures = Mapping[str, np.ndarray]  # for each metric: its value on the test set itself, then on each resample
@@ -64,6 +65,13 @@ class Ranking:
         aucs, precisions = map(np.concatenate, zip(*map(self._block, weights), strict=True))
         return {"auc": aucs} | ({MEAN_PRECISION: precisions} if self.length >= PRECISION_AT[-1] else {})
 
+    def precisions(self, weights: Sequence[np.ndarray]) -> np.ndarray:
+        """(resamples, RECALLS): the precision where the list first reaches each recall, or 0 if it never does."""
+        block = np.hstack(weights).astype(np.float32)
+        ranks, hits = (self.candidates @ block).cumsum(axis=0)[1::2], (self.hits @ block).cumsum(axis=0)
+        curves = zip(hits.T, (hits / ranks.clip(min=1)).T, (self.facts @ block)[0].clip(min=1), strict=True)
+        return np.array([np.append(shares, 0)[found.searchsorted(RECALLS * facts)] for found, shares, facts in curves])
+
     def _block(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         weights = weights.astype(np.float32)
         ranks = (self.candidates @ weights).cumsum(axis=0, dtype=np.float64)
@@ -105,6 +113,12 @@ def summary(models: Mapping[str, Figures]) -> dict[str, Any]:
         for name, figures in models.items()
     }
     return {"models": alone, "differences": differences}
+
+
+def band(precisions: np.ndarray) -> dict[str, list[float]]:
+    """From `Ranking.precisions`: the curve, and an interval at each of its recalls."""
+    low, high = np.quantile(precisions[1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0).tolist()
+    return {"recall": RECALLS.tolist(), "precision": precisions[0].tolist(), "low": low, "high": high}
 
 
 def _interval(values: np.ndarray) -> dict[str, float]:

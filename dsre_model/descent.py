@@ -1,25 +1,33 @@
-"""A network as a learner: stochastic gradient descent, and scoring a bounded number of tokens at a time."""
+"""One of the papers' networks as a learner, trained by stochastic gradient descent."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
-from dsre_model.batches import Examples, Sizes
-from dsre_model.devices import choose_device, ordered_sums, seeded
+from dsre_model.adamw import AdamW
+from dsre_model.batches import Batch, Examples
+from dsre_model.devices import choose_device, seeded
+from dsre_model.encoders.transformer import pretrained_parameters, transformers_in
+from dsre_model.features.bags import singles
 from dsre_model.network import Network
 from dsre_model.parts import own_files
-from dsre_model.progress import Progress
+from dsre_model.passes import (
+    drawn_bags,
+    load_weights,
+    repeatable,
+    scored,
+    shuffled_batches,
+    steps_per_epoch,
+    weights_of,
+)
 from dsre_model.schema import NA
 from dsre_model.settings import ModelSettings
-from dsre_model.steps import ReplayedStep, Step
-from dsre_model.threads import shared_cores, side_by_side
-
-_TOKENS_PER_BATCH = {"cpu": 100_000, "cuda": 500_000}
+from dsre_model.states import State
+from dsre_model.steps import ReplayedStep, Step, TuningStep
+from dsre_model.training import Lesson
 
 
 class NetworkLearner:
@@ -32,61 +40,57 @@ class NetworkLearner:
         is_joint = self.settings.extraction == "joint"
         return Examples.labelled(self.network.pack(bags), bags["relations"], self.classes, is_joint)
 
-    def epochs(self, bags: pa.Table, progress: Progress) -> Iterator[tuple[float, int]]:
-        examples = self.examples(bags)
-        can_replay = self.device.type == "cuda" and not own_files(self.settings)  # a user's part may wait for the GPU
-        with seeded(self.settings.seed, self.device), self._repeatable():
-            step = (ReplayedStep if can_replay else Step)(self.network, examples)
-        return self._descend(step, progress)
+    def epochs(self, lesson: Lesson) -> Iterator[tuple[float, int]]:
+        examples = self.examples(lesson.bags)
+        with seeded(self.settings.seed, self.device), repeatable(self.settings, self.device):
+            return self._descend(self._step(examples, lesson), lesson)
 
-    def _descend(self, step: Step, progress: Progress) -> Iterator[tuple[float, int]]:
-        settings, shuffler = self.settings, np.random.default_rng(self.settings.seed)
-        share = 1 / math.prod(_epoch_shape(len(step.examples), settings))
-        for number in range(settings.epochs):
+    def _step(self, examples: Examples, lesson: Lesson) -> Step:
+        settings = self.settings
+        if tuned := pretrained_parameters(self.network):
+            steps = settings.epochs * steps_per_epoch(len(examples), settings)
+            adamw = AdamW([(tuned, settings.transformer_rate, 0)], steps)
+            if lesson.done:
+                adamw.load_state(lesson.kept)
+            else:
+                next(transformers_in(self.network)).load_pretrained()
+            return TuningStep(self.network, examples, adamw)
+        # A user's part may wait for the GPU, and a recorded step holds on to its examples.
+        can_replay = self.device.type == "cuda" and not own_files(settings) and not settings.max_sentences
+        return (ReplayedStep if can_replay else Step)(self.network, examples)
+
+    def _descend(self, step: Step, lesson: Lesson) -> Iterator[tuple[float, int]]:
+        settings, share = self.settings, 1 / steps_per_epoch(len(step.examples), self.settings)
+        for number in range(lesson.done, settings.epochs):
+            if settings.max_sentences:
+                step.examples = self.examples(drawn_bags(lesson, settings))
             step.rate.fill_(settings.learning_rate * settings.learning_rate_decay**number)
             mentions, losses = 0, []
-            with seeded(int(shuffler.integers(2**63)), self.device), self._repeatable():
-                for chosen, sizes in shuffled_batches(step.examples, settings, shuffler):
+            with seeded(int(lesson.rng.integers(2**63)), self.device), repeatable(settings, self.device):
+                for chosen, sizes in shuffled_batches(step.examples, settings, lesson.rng):
                     losses.append(step(chosen, sizes))
                     mentions += sizes.mentions
-                    progress.advance(share)
+                    lesson.progress.advance(share)
+            if isinstance(step, TuningStep):
+                lesson.kept = step.adamw.state()
             yield torch.stack(losses).mean().item(), mentions
 
-    def _repeatable(self) -> AbstractContextManager[None]:
-        if self.device.type == "cuda":
-            return ordered_sums()
-        return nullcontext() if "encoder" in own_files(self.settings) else shared_cores()
-
     def score_bags(self, bags: pa.Table) -> np.ndarray:
-        examples = Examples.unlabelled(self.network.pack(bags))
-        batch_of_bag = examples.packed.bag_tokens.cumsum() // _TOKENS_PER_BATCH[self.device.type]
-        bounds = np.append(np.unique(batch_of_bag, return_index=True)[1], len(examples))
-        score = torch.no_grad()(lambda part: self.network.score(examples.batch(*part)))
-        self.network.eval()
-        try:
-            with self._repeatable():
-                scores = side_by_side(score, list(examples.cut(np.arange(len(examples)), bounds)))
-        finally:
-            self.network.train()
-        return torch.cat(scores)[:, 1:].cpu().numpy()
+        return self._through(self.network.score, bags)
 
-    def state(self) -> dict[str, np.ndarray]:
-        return {name: weights.to("cpu", copy=True).numpy() for name, weights in self.network.state_dict().items()}
+    def score_sentences(self, bags: pa.Table) -> np.ndarray:
+        return self.score_bags(singles(bags))
+
+    def match_sentences(self, bags: pa.Table) -> np.ndarray:
+        return self.settings.attention_scale * self._through(self.network.matches, bags)
+
+    def _through(self, function: Callable[[Batch], Tensor], bags: pa.Table) -> np.ndarray:
+        examples = Examples.unlabelled(self.network.pack(bags))
+        with repeatable(self.settings, self.device):
+            return scored(self.network, lambda *part: function(examples.batch(*part)), examples, np.arange(len(bags)))
+
+    def state(self) -> State:
+        return weights_of(self.network)
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
-        self.network.load_state_dict({name: torch.from_numpy(weights) for name, weights in state.items()})
-
-
-def shuffled_batches(
-    examples: Examples, settings: ModelSettings, shuffler: np.random.Generator
-) -> Iterator[tuple[Tensor, Sizes]]:
-    """One epoch. Batches are evened out, since a last batch of a few bags would take a wild step."""
-    passes, steps = _epoch_shape(len(examples), settings)
-    for _ in range(passes):
-        yield from examples.cut(shuffler.permutation(len(examples)), np.arange(steps + 1) * len(examples) // steps)
-
-
-def _epoch_shape(examples: int, settings: ModelSettings) -> tuple[int, int]:
-    """The passes over the data in an epoch, and the steps in a pass."""
-    steps = math.ceil(examples / settings.batch_size)
-    return max(1, math.ceil(settings.min_steps_per_epoch / steps)), steps
+        load_weights(self.network, state)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dsre_model.settings import ModelSettings
+from dsre_model.settings import NetworkSettings
 
 SCALE = 2.0  # ρ
 POSITIVE_MARGIN = 2.5  # σ⁺
@@ -18,7 +18,7 @@ _ACTIVATIONS = {"none": nn.Identity(), "tanh": nn.Tanh(), "sigmoid": nn.Sigmoid(
 class Loss(nn.Module):
     ranks_raw_scores = True  # or else candidates are ranked by `probabilities`
 
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         self.settings = settings
 
@@ -59,10 +59,18 @@ class SoftmaxLoss(Loss):
         return _ACTIVATIONS[self.settings.activation](scores).softmax(dim=-1)
 
 
+class LogisticLoss(Loss):
+    """Each relation is a question of its own. A bag's queries share its loss, and NA's score is not used."""
+
+    def forward(self, scores: Tensor, labels: Tensor, label_sets: Tensor) -> Tensor:
+        losses = functional.binary_cross_entropy_with_logits(scores, label_sets.to(scores.dtype), reduction="none")
+        return losses[:, 1:].sum(dim=1) / label_sets.sum(dim=1)
+
+
 def relation_penalty(relations: Tensor) -> Tensor:
     """Θ of Eq. 19, over the embeddings of every relation but NA."""
     real = relations[1:]
     return MEAN_PENALTY * real.mean(dim=0).norm() + NORM_PENALTY * real.norm(dim=1).mean()
 
 
-LOSSES = {"ranking": RankingLoss, "softmax": SoftmaxLoss}
+LOSSES = {"ranking": RankingLoss, "softmax": SoftmaxLoss, "logistic": LogisticLoss}

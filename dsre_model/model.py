@@ -1,31 +1,40 @@
 """The one interface to a model: fit, score, save and load."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
 from dsre_model.baselines.settings import BaselineSettings
+from dsre_model.calibration import Calibration
 from dsre_model.errors import DsreError
+from dsre_model.features.bags import bag_sizes
+from dsre_model.features.lists import offsets_of
 from dsre_model.features.words import FIRST_WORD, WordFeaturiser
 from dsre_model.metrics import Curve, correct_candidates, facts_of
 from dsre_model.parts import copy_files, own_files, with_files
+from dsre_model.progress import Progress
 from dsre_model.schema import FORMAT_VERSION, PREDICTIONS, check_format_version
-from dsre_model.settings import ModelSettings
-from dsre_model.training import History, Learner, train
+from dsre_model.settings import EnsembleSettings, ModelSettings, NetworkSettings
+from dsre_model.training import History, Learner, Lesson, train
+
+Settings = NetworkSettings | BaselineSettings
+
+_TRANSFORMER = "transformer"  # the folder for its config and tokenizer
 
 
-@dataclass(frozen=True)
+@dataclass
 class Model:
     featuriser: WordFeaturiser
     relations: Sequence[str]  # without NA
     word_size: int
     learner: Learner
+    calibration: Calibration | None = None  # from validation, if that had facts
 
     @classmethod
     def untrained(
@@ -33,7 +42,7 @@ class Model:
         featuriser: WordFeaturiser,
         embeddings: np.ndarray,
         relations: Sequence[str],
-        settings: ModelSettings | BaselineSettings,
+        settings: Settings,
     ) -> "Model":
         """`embeddings` has a row for each of the featuriser's ids, as `features.words.embedding_table` makes it."""
         learner: Learner
@@ -41,22 +50,43 @@ class Model:
             from dsre_model.baselines.learners import LEARNERS
 
             learner = LEARNERS[settings.learner](relations, settings)
+        elif isinstance(settings, EnsembleSettings):
+            from dsre_model.ensemble.learner import EnsembleLearner
+
+            learner = EnsembleLearner(relations, settings, embeddings)
         else:
             from dsre_model.descent import NetworkLearner
 
-            learner = NetworkLearner(relations, settings, embeddings)
+            learner = NetworkLearner(relations, cast(ModelSettings, settings), embeddings)
         return cls(featuriser, list(relations), embeddings.shape[1], learner)
 
-    def fit(self, bags: pa.Table, val_bags: pa.Table | None = None, label: str = "training") -> History:
-        """Train on bags from the featuriser. `label` starts each progress line."""
-        return train(self.learner, bags, None if val_bags is None else self._validator(val_bags), label)
+    def fit(
+        self,
+        bags: pa.Table,
+        val_bags: pa.Table | None = None,
+        label: str = "training",
+        kb: pa.Table | None = None,
+        checkpoint: Path | None = None,
+    ) -> History:
+        """Train on bags from the featuriser, and calibrate on `val_bags`. `label` starts each progress line.
 
-    def _validator(self, bags: pa.Table) -> Callable[[], Curve] | None:
-        facts = facts_of(bags)
-        if not len(facts):
-            return None
-        correct = correct_candidates(bags, self.relations, facts)
-        return lambda: Curve.of(self.score_bags(bags), correct, len(facts))
+        `kb` is a table of facts, for a model that reads the graph. Leave the test pairs' facts out of it.
+        """
+        settings = self.learner.settings
+        lesson = Lesson(bags, np.random.default_rng(settings.seed), Progress(label, settings.epochs), kb, val_bags)
+        if val_bags is None or not len(facts := facts_of(val_bags)):
+            return train(self.learner, lesson, None, checkpoint)
+        correct, scores = correct_candidates(val_bags, self.relations, facts), list[np.ndarray]()
+
+        def validate() -> Curve:
+            scores[:] = [self.score_bags(val_bags)]
+            return Curve.of(scores[0], correct, len(facts))
+
+        history = train(self.learner, lesson, validate, checkpoint)
+        if not scores or history.best_epoch < len(history.epochs):
+            validate()
+        self.calibration = Calibration.fit(scores[0], correct, len(facts)) if correct.any() else None
+        return history
 
     def score(self, mentions: pa.Table) -> pa.Table:
         """Every pair with every relation. Needs `head_id`, `tail_id`, `tokens` and the four span columns."""
@@ -66,6 +96,13 @@ class Model:
     def score_bags(self, bags: pa.Table) -> np.ndarray:
         """(bags, relations)."""
         return self.learner.score_bags(bags)
+
+    def weigh_sentences(self, bags: pa.Table) -> np.ndarray:
+        """(mentions, relations): attention, which sums to 1 in each bag. Other selectors get the same softmax."""
+        matches, sizes = self.learner.match_sentences(bags), bag_sizes(bags)
+        starts = offsets_of(sizes)[:-1]
+        weights = np.exp(matches - np.maximum.reduceat(matches, starts).repeat(sizes, axis=0))
+        return weights / np.add.reduceat(weights, starts).repeat(sizes, axis=0)
 
     def predictions(self, bags: pa.Table, scores: np.ndarray) -> pa.Table:
         rows, columns = np.divmod(np.arange(scores.size), len(self.relations))
@@ -77,11 +114,17 @@ class Model:
 
         folder, settings = Path(folder), self.learner.settings
         folder.mkdir(parents=True, exist_ok=True)
+        if getattr(settings, "encoder", "") == "transformer":
+            from dsre_model.encoders.transformer import transformers_in
+
+            next(transformers_in(cast(Any, self.learner).network)).save_without_weights(folder / _TRANSFORMER)
+            settings = replace(settings, transformer=_TRANSFORMER)
         description = {
             "format_version": FORMAT_VERSION,
             "relations": list(self.relations),
             "word_size": self.word_size,
             "settings": asdict(copy_files(settings, folder)),
+            "calibration": self.calibration and asdict(self.calibration),
         }
         (folder / "model.json").write_text(json.dumps(description, indent=2), encoding="utf-8")
         self.featuriser.save(folder / "vocabulary.json")
@@ -98,9 +141,11 @@ class Model:
         description = json.loads((folder / "model.json").read_bytes())
         check_format_version(description.get("format_version"), folder)
         values = description["settings"]
-        settings: Any = (
-            BaselineSettings(**values) if "learner" in values else ModelSettings(**values | {"device": device})
-        )
+        if "learner" in values:
+            settings: Any = BaselineSettings(**values)
+        else:
+            values |= {"device": device, "transformer": str(folder / _TRANSFORMER)}
+            settings = (EnsembleSettings if "members" in values else ModelSettings)(**values)
         if files := {kind: folder / f"{kind}.py" for kind in own_files(settings)}:
             if not trust_code:
                 raise DsreError(
@@ -112,4 +157,6 @@ class Model:
         embeddings = np.zeros((FIRST_WORD + len(featuriser.words), description["word_size"]), np.float32)
         model = cls.untrained(featuriser, embeddings, description["relations"], settings)
         model.learner.load_state(load_file(folder / "weights.safetensors"))
+        if calibration := description.get("calibration"):
+            model.calibration = Calibration(**calibration)
         return model

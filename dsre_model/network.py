@@ -5,13 +5,18 @@ import torch
 from torch import Tensor, nn
 
 from dsre_model.batches import Batch, PackedBags
-from dsre_model.encoders.cnn import ENCODERS
+from dsre_model.encoders.names import ENCODERS
 from dsre_model.losses import LOSSES, relation_penalty
 from dsre_model.parts import find_part
 from dsre_model.selectors import SELECTORS, matches_of, weighted_sum
 from dsre_model.settings import ModelSettings
 
 _INITIAL_RANGE = 0.09
+
+
+def dropped(values: Tensor, share: float) -> Tensor:
+    """Dropout. torch's own draws its mask several times slower on the CPU."""
+    return values * torch.rand_like(values).ge_(share).div_(1 - share)
 
 
 class Network(nn.Module):
@@ -36,8 +41,8 @@ class Network(nn.Module):
             matches = matches_of(sentences, self.relations, members.indices, batch.labels[members.owner])
         weights = self.selector(matches[:, None], members)[:, 0] * members.real
         bags = weighted_sum(sentences, weights, members)  # (queries, size)
-        if self.training:  # dropout; torch's own draws its mask several times slower on the CPU
-            bags = bags * torch.rand_like(bags).ge_(settings.dropout).div_(1 - settings.dropout)
+        if self.training:
+            bags = dropped(bags, settings.dropout)
         scores = torch.addmm(self.bias, bags, self.relations.T)  # (queries, classes)
         loss = (self.criterion(scores, batch.labels, batch.label_sets) * batch.real).sum() / batch.bags
         if settings.relation_penalty:
@@ -46,13 +51,17 @@ class Network(nn.Module):
             loss = loss + settings.l2_weight * (self.relations.square().sum() + self.bias.square().sum())
         return loss
 
+    def matches(self, batch: Batch) -> Tensor:
+        """W[c]·s: (mentions, classes)."""
+        return self.encoder(batch.sentences) @ self.relations.T
+
     def score(self, batch: Batch) -> Tensor:
         """(bags, classes), attending with each class in turn.
 
         F is linear in the bag's vector, so weighing the sentences' scores gives the same with less work.
         """
         members, finish = batch.members, self.criterion.probabilities
-        matches = self.encoder(batch.sentences) @ self.relations.T  # (mentions, classes)
+        matches = self.matches(batch)
         scores = matches + self.bias
         if self.selector.scores_sentences_alone:
             return members.sum(self.selector(finish(scores), members) * finish(scores))

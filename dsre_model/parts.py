@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from dsre_model.errors import DsreError
-from dsre_model.settings import PARTS, ModelSettings
+from dsre_model.settings import PARTS, NetworkSettings
+
+Settings = TypeVar("Settings", bound=NetworkSettings)
 
 
 def own_files(settings: object) -> dict[str, Path]:
@@ -18,7 +20,7 @@ def own_files(settings: object) -> dict[str, Path]:
     return {kind: Path(reference.rpartition(":")[0]) for kind, reference in references.items() if ":" in reference}
 
 
-def with_files(settings: ModelSettings, files: Mapping[str, Path]) -> ModelSettings:
+def with_files(settings: Settings, files: Mapping[str, Path]) -> Settings:
     """The same classes, from these files."""
     moved: dict[str, Any] = {
         kind: f"{path}:{getattr(settings, kind).rpartition(':')[2]}" for kind, path in files.items()
@@ -26,7 +28,7 @@ def with_files(settings: ModelSettings, files: Mapping[str, Path]) -> ModelSetti
     return replace(settings, **moved)
 
 
-def copy_files(settings: ModelSettings, folder: Path) -> ModelSettings:
+def copy_files(settings: Settings, folder: Path) -> Settings:
     """Return settings that name the copies, from that folder."""
     for kind, path in own_files(settings).items():
         if not (copy := folder / f"{kind}.py").exists() or not copy.samefile(path):

@@ -36,7 +36,7 @@ class Progress:
     def __init__(self, label: str, total: float) -> None:
         self.label = label
         self.total = total
-        self.done = 0.0
+        self.done = self.skipped = 0.0
         self.started = self.last_shown = time.monotonic()
 
     def advance(self, amount: float = 1) -> None:
@@ -51,10 +51,14 @@ class Progress:
             self.last_shown = time.monotonic()
             log.info("%s: %s", self.label, text)
 
+    def skip(self, done: float) -> None:
+        """Work that an earlier run did, which says nothing of the pace."""
+        self.done = self.skipped = done
+
     def reach(self, done: float) -> None:
         self.advance(done - self.done)
 
     def show(self, note: str) -> None:
         self.last_shown = time.monotonic()
-        left = (self.last_shown - self.started) * (self.total - self.done) / self.done
+        left = (self.last_shown - self.started) * (self.total - self.done) / (self.done - self.skipped)
         log.info("%s: %s, %s left", self.label, note, duration(left))

@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 
 from dsre_model.errors import DsreError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # it only adds to version 1, which is read as it is
 NA = "NA"
 SPLITS = ("train", "val", "test")
+PAIR = ["head_id", "tail_id"]
 SPAN_COLUMNS = ("head_start", "head_end", "tail_start", "tail_end")
 TYPE_COLUMNS = ("head_type", "tail_type")
 
@@ -64,6 +65,7 @@ BAGS = _versioned(
     head_type=pa.string(),
     tail_type=pa.string(),
     token_ids=pa.list_(pa.list_(pa.int32())),
+    marks=pa.list_(pa.list_(pa.int8())),  # the bits of features.words: CAPITAL, DIGIT and IN_BOTH_NAMES
     head_distances=pa.list_(pa.list_(pa.int8())),
     tail_distances=pa.list_(pa.list_(pa.int8())),
     segment_starts=pa.list_(pa.list_(pa.int32())),
@@ -72,11 +74,26 @@ BAGS = _versioned(
 
 PREDICTIONS = _versioned(head_id=pa.string(), tail_id=pa.string(), relation=pa.string(), score=pa.float32())
 
+_OF_EVIDENCE = ["document_id", "date", "text", "text_start", *(name for name in MENTIONS.names if "_char_" in name)]
+EVIDENCE = pa.struct([*map(MENTIONS.field, _OF_EVIDENCE), ("weight", pa.float32())])
+EXTRACTED = _versioned(
+    head_id=pa.string(),
+    head_name=pa.string(),
+    relation=pa.string(),
+    tail_id=pa.string(),
+    tail_name=pa.string(),
+    confidence=pa.float32(),
+    score=pa.float32(),
+    in_kb=pa.bool_(),
+    sentences=pa.int32(),  # in the pair's bag
+    evidence=pa.list_(EVIDENCE),
+)
+
 
 def check_format_version(found: object, source: Path) -> None:
-    if str(found) != str(FORMAT_VERSION):
+    if str(found) not in map(str, range(1, FORMAT_VERSION + 1)):
         raise DsreError(
-            f"{source} has format version {found}, and this dsre reads version {FORMAT_VERSION}.\n"
+            f"{source} has format version {found}, and this dsre reads versions 1 to {FORMAT_VERSION}.\n"
             "If a newer dsre wrote it, upgrade."
         )
 

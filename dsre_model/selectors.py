@@ -6,14 +6,14 @@ from torch.nn import functional
 
 from dsre_model.batches import Ranges
 from dsre_model.devices import uses_kernels
-from dsre_model.settings import ModelSettings
+from dsre_model.settings import NetworkSettings
 
 
 class Selector(nn.Module):
     reads_matches = True
     scores_sentences_alone = False  # at test time, weigh the sentences' final scores and not their vectors
 
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         self.settings = settings
 

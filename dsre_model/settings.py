@@ -7,7 +7,11 @@ from typing import Literal
 
 Device = Literal["auto", "cpu", "cuda"]
 
-PARTS = {"encoder": ("pcnn", "cnn"), "selector": ("att", "ave", "max"), "loss": ("ranking", "softmax")}
+PARTS = {
+    "encoder": ("pcnn", "cnn", "transformer"),
+    "selector": ("att", "ave", "max"),
+    "loss": ("ranking", "softmax", "logistic"),
+}
 
 
 def require(condition: bool, message: str) -> None:
@@ -16,44 +20,98 @@ def require(condition: bool, message: str) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSettings:
+class NetworkSettings:
+    """What the papers' networks and our own have in common."""
+
     encoder: str = "pcnn"
     filters: int = 230
     window: int = 3
     position_size: int = 5
+    transformer: str = "sentence-transformers/all-MiniLM-L6-v2"  # a name on Hugging Face, or a folder
+    transformer_rate: float = 1e-4  # AdamW's, whatever trains the rest
+    bfloat16: bool = False  # for the transformer; faster only on hardware that has it
     selector: str = "att"
     attention_scale: float = 1.0  # a; the printed 0.5 only undoes a dropout that is not scaled
     dropout: float = 0.5
 
     loss: str = "ranking"
-    extraction: Literal["joint", "separated"] = "joint"
     na_weight: float = 1.0  # λ
     tie_weight: float = 0.0  # γ
     hinge: bool = False  # the max(0, ·) that Eq. 10 prints and its authors' code lacks
-    relation_penalty: bool = True  # Θ
     activation: Literal["none", "tanh", "sigmoid"] = "none"  # before the softmax
-    l2_weight: float = 0.0  # on W and b
 
     epochs: int = 15
     batch_size: int = 160  # in bags
-    learning_rate: float = 0.3  # ten times the printed rate, since the loss is a batch's mean
-    learning_rate_decay: float = 0.98  # per epoch
+    max_sentences: int = 0  # drawn from each bag for each epoch; 0 stands for all
     min_steps_per_epoch: int = 300  # small data is passed over several times an epoch, or it would not converge
     seed: int = 0
     device: Device = "auto"
 
     def __post_init__(self) -> None:
-        for name in ("filters", "window", "position_size", "epochs", "batch_size", "learning_rate"):
-            require(0 < getattr(self, name) < math.inf, f"{name} must be above 0")
-        for name in ("na_weight", "tie_weight", "min_steps_per_epoch", "attention_scale", "l2_weight"):
-            require(0 <= getattr(self, name) < math.inf, f"{name} must be 0 or more")
+        self._above_zero("filters", "window", "position_size", "epochs", "batch_size", "transformer_rate")
+        self._zero_or_more("na_weight", "tie_weight", "min_steps_per_epoch", "attention_scale", "max_sentences")
         for name, choices in PARTS.items():
             is_known = getattr(self, name) in choices or re.fullmatch(r".+\.py:\w+", getattr(self, name))
             require(bool(is_known), f'{name} must be {", ".join(choices)}, or your own as "file.py:Class"')
         require(self.window in (1, 3, 5, 7), "window must be 1, 3, 5 or 7")
         require(0 <= self.dropout < 1, "dropout must be 0 or more, and below 1")
-        require(0 < self.learning_rate_decay <= 1, "learning_rate_decay must be above 0, and 1 at most")
         require(0 <= self.seed < 2**32, "seed must be between 0 and 4294967295")
+
+    def _above_zero(self, *names: str) -> None:
+        for name in names:
+            require(0 < getattr(self, name) < math.inf, f"{name} must be above 0")
+
+    def _zero_or_more(self, *names: str) -> None:
+        for name in names:
+            require(0 <= getattr(self, name) < math.inf, f"{name} must be 0 or more")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings(NetworkSettings):
+    """The papers' networks."""
+
+    extraction: Literal["joint", "separated"] = "joint"
+    relation_penalty: bool = True  # Θ
+    l2_weight: float = 0.0  # on W and b
+    learning_rate: float = 0.3  # ten times the printed rate, since the loss is a batch's mean
+    learning_rate_decay: float = 0.98  # per epoch
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._above_zero("learning_rate")
+        self._zero_or_more("l2_weight")
+        require(0 < self.learning_rate_decay <= 1, "learning_rate_decay must be above 0, and 1 at most")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnsembleSettings(NetworkSettings):
+    """Our own model. Its defaults were chosen on wikifb's validation split and a fold of its train."""
+
+    filters: int = 128
+    dropout: float = 0.2
+    loss: str = "logistic"
+    epochs: int = 8
+    batch_size: int = 192
+    max_sentences: int = 6
+    min_steps_per_epoch: int = 100
+
+    members: int = 4  # with more than one, each leaves out a fold of the pairs
+    hidden_size: int = 256
+    adamw_rate: float = 3e-3  # not `learning_rate`, so that a value meant for SGD never reaches it
+    weight_decay: float = 0.3
+
+    reads_text: bool = True
+    reads_types: bool = True
+    reads_names: bool = True
+    reads_profiles: bool = True
+    graph_hops: int = 0  # 1 reads each entity's own facts; 2 and 3 also the paths between the two
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._above_zero("members", "hidden_size", "adamw_rate")
+        self._zero_or_more("weight_decay")
+        require(self.members <= 100, "members must be 100 at most")
+        require(0 <= self.graph_hops <= 3, "graph_hops must be 0, 1, 2 or 3")
 
 
 PRESETS = {
@@ -69,7 +127,8 @@ PRESETS = {
             relation_penalty=False,
             learning_rate=0.5,
         )
-        for encoder in PARTS["encoder"]
+        for encoder in ("pcnn", "cnn")
         for selector in PARTS["selector"]
     },
 }
+ENSEMBLE_PRESETS = {"dsre": EnsembleSettings(graph_hops=3, epochs=6), "dsre-text": EnsembleSettings()}

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from dsre.flows.plan import make_plan, with_dataset
-from dsre.flows.stages import Stages, check_splits
-from dsre.storage.workspace import DEFAULT_WORKSPACE, Workspace, read_json
+from dsre.flows.stages import Stages, check_splits, opened_stages
+from dsre.storage.workspace import DEFAULT_WORKSPACE, read_json
 from dsre.tasks.config import DEFAULT_CONFIG
+from dsre.tasks.settings import Config
 from dsre_model.errors import DsreError
 
 
@@ -23,10 +24,15 @@ def check(
     config: str | os.PathLike[str] = DEFAULT_CONFIG, *, workspace: str | os.PathLike[str] = DEFAULT_WORKSPACE
 ) -> Findings:
     """An input that cannot be read raises `DsreError`."""
-    loaded = with_dataset(make_plan("full", Path(config).expanduser(), None, None, None).config)
-    stages = Stages(Workspace.open(os.fspath(workspace)), "full", in_prefect=False, settings=loaded.run)
-    with stages:  # only shards use its workers
-        mentions = stages.mentions(loaded)
+    path = Path(config).expanduser()
+    loaded = with_dataset(make_plan("full", path).config)
+    with opened_stages(os.fspath(workspace), "check", path, in_prefect=False) as stages:
+        stages.settings = loaded.run
+        return _findings(loaded, stages)
+
+
+def _findings(loaded: Config, stages: Stages) -> Findings:
+    mentions = stages.mentions(loaded)
     report = read_json(mentions.folder / "report.json")
     text = (mentions.folder / "report.txt").read_text(encoding="utf-8")
     obstacle = None

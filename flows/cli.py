@@ -1,27 +1,24 @@
-"""The `dsre` command: the only place that prints."""
+"""The `dsre` command."""
 
 import gc
 import json
 import logging
 import os
-import re
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
-from dsre.flows import launch
-from dsre.flows.check import check
+from dsre.flows import launch, terminal
+from dsre.flows.clean import clean
 from dsre.flows.experiments import EXPERIMENTS
 from dsre.flows.plan import Stage
-from dsre.flows.results import headline, results_table
+from dsre.flows.results import PartlyFailed
 from dsre.flows.services import services
 from dsre.storage.configs import TEMPLATES, write_template
 from dsre.storage.workspace import DEFAULT_WORKSPACE, Workspace
@@ -43,9 +40,14 @@ ModelsOption = Annotated[str | None, typer.Option(metavar="A,B", help="In place 
 NumberOption = Annotated[int | None, typer.Option(metavar="N", help="For every model.")]
 SeedsOption = Annotated[str | None, typer.Option(metavar="N,M", help="Train every model with each of these.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Recompute even if cached.")]
+ModelOption = Annotated[
+    str | None,
+    typer.Option(
+        "--model", metavar="MODEL", help="A folder, a trained model's name, or models:/NAME@ALIAS. By default the best."
+    ),
+]
+TrustOption = Annotated[bool, typer.Option("--trust-code", help="Let a model run the Python code in its folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # in a user's names, they would steer the terminal
 
 _COMMANDS: dict[Stage, str] = {
     "full": "Run every stage, and show the results.",
@@ -78,14 +80,20 @@ def _add_command(stage: Stage, description: str) -> None:
 
 
 def _run(as_json: bool, **options: Any) -> None:
+    _launch(partial(launch.run, **options), terminal.show_run, as_json)
+
+
+def _launch(call: Callable[[], dict[str, Any]], show: Callable[[dict[str, Any]], None], as_json: bool) -> None:
     # Prefect's own lines repeat ours. They still reach its UI.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    with redirect_stdout(sys.stderr):
-        result = launch.run(**options)
-    if as_json:
-        print(json.dumps(result, indent=2))
-    else:
-        _show(result)
+    show = (lambda result: print(json.dumps(result, indent=2))) if as_json else show
+    try:
+        with redirect_stdout(sys.stderr):
+            result = call()
+    except PartlyFailed as error:
+        show(error.result)
+        raise
+    show(result)
 
 
 for _stage, _description in _COMMANDS.items():
@@ -109,6 +117,65 @@ def reproduce(
 
 
 @app.command()
+def extract(
+    corpus: Annotated[
+        list[str] | None, typer.Argument(help="Files, folders or globs. Without it, the config's.")
+    ] = None,
+    model: ModelOption = None,
+    config: ConfigOption = None,
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE", help=".parquet, .csv or .jsonl. {date} stands for today.")
+    ] = None,
+    min_precision: Annotated[
+        float | None, typer.Option(metavar="P", help="Take the threshold from validation.")
+    ] = None,
+    min_confidence: Annotated[float | None, typer.Option(metavar="P", help="By default 0.5.")] = None,
+    new_only: Annotated[
+        bool | None, typer.Option("--new-only/--all", help="Leave out the KB's facts and earlier output.")
+    ] = None,
+    rejected: Annotated[list[str] | None, typer.Option(metavar="FILE", help="A table of facts to leave out.")] = None,
+    ner: Annotated[
+        str | None, typer.Option(metavar="PIPELINE", help="spaCy's, to find names that the KB lacks.")
+    ] = None,
+    trust_code: TrustOption = False,
+    force: ForceOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Find facts in a corpus, with their evidence."""
+    settings: dict[str, Any] = {"model": model, "out": out, "new_only": new_only, "rejected": rejected, "ner": ner}
+    settings |= {"min_precision": min_precision, "min_confidence": min_confidence}
+    call = partial(launch.extract, config, corpus, workspace=workspace, trust_code=trust_code, force=force, **settings)
+    _launch(call, terminal.show_facts, as_json)
+
+
+@app.command()
+def annotate(
+    model: ModelOption = None,
+    config: ConfigOption = None,
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    out: Annotated[str, typer.Option(metavar="FILE")] = "labels.jsonl",
+    splits: Annotated[str, typer.Option(metavar="A,B", help="Of train, val and test.")] = "train",
+    min_confidence: Annotated[float | None, typer.Option(metavar="P", help="In place of each relation's own.")] = None,
+    trust_code: TrustOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Export the sentences' labels for OpenNRE, without those that the model finds wrong."""
+    options = {"model": model, "out": out, "splits": splits, "min_confidence": min_confidence, "trust_code": trust_code}
+    _launch(partial(launch.annotate, config, workspace=workspace, **options), terminal.show_labels, as_json)
+
+
+@app.command("clean")
+def clean_workspace(
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    models: Annotated[bool, typer.Option("--models", help="Also the models of earlier runs.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Remove them.")] = False,
+) -> None:
+    """List the outputs that no config's latest runs need, and with --yes remove them."""
+    terminal.show_cleaning(clean(workspace, models=models, remove=yes), yes)
+
+
+@app.command()
 def init(
     template: Annotated[str, typer.Argument(help=f"One of {', '.join(TEMPLATES)}.")] = TEMPLATES[0],
     config: Annotated[str, typer.Option(metavar="FILE", help="Where to write it.")] = DEFAULT_CONFIG,
@@ -125,8 +192,10 @@ def check_inputs(
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as one JSON object.")] = False,
 ) -> None:
     """Read the inputs without training, and say what they hold and what would be dropped."""
+    from dsre.flows.check import check
+
     findings = check(config, workspace=workspace)
-    print(json.dumps(findings.report, indent=2) if as_json else _CONTROL.sub("?", findings.text))
+    print(json.dumps(findings.report, indent=2) if as_json else terminal.printable(findings.text))
     if findings.obstacle:
         raise DsreError(findings.obstacle)
 
@@ -136,43 +205,19 @@ def up(
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
     prefect_port: Annotated[int | None, typer.Option(min=1, max=65535, help="At first 4200, if it is free.")] = None,
     mlflow_port: Annotated[int | None, typer.Option(min=1, max=65535, help="At first 5000, if it is free.")] = None,
+    schedule: Annotated[str, typer.Option(metavar="CRON", help='When dsre/extract runs, such as "0 6 * * 1".')] = "",
 ) -> None:
     """Serve Prefect, the deployments and the MLflow UI until Ctrl-C."""
     log.info("Starting Prefect and MLflow ...")
-    with suppress(KeyboardInterrupt), services(Workspace.open(workspace), prefect_port, mlflow_port) as running:
+    with (
+        suppress(KeyboardInterrupt),
+        services(Workspace.open(workspace), prefect_port, mlflow_port, schedule) as running,
+    ):
         print(f"Prefect UI  {running.prefect_url}\nMLflow UI   {running.mlflow_url}\n")
         print("In another terminal, in this folder:\n\n    prefect deployment run dsre/full --watch\n")
         print("Ctrl-C stops everything.", flush=True)
         for text in running.watch():
             print(text, end="", file=sys.stderr, flush=True)
-
-
-def _show(result: dict[str, Any]) -> None:
-    if result["models"]:
-        header, *rows = results_table(result)
-        table = Table(
-            Column(header[0], overflow="fold"),
-            title=Text(headline(result)),
-            box=box.SIMPLE_HEAD,
-            collapse_padding=True,
-            show_edge=False,
-            pad_edge=False,
-        )
-        for title in header[1:]:
-            table.add_column(title, justify="right", no_wrap=True)
-        for row in rows:
-            table.add_row(*map(Text, row))
-        print()
-        Console().print(table)
-        print()
-    places = {name: stage["output"] for name, stage in result["stages"].items()}
-    if not any(" " in label for label in result["models"]):  # a sweep has too many to list
-        places |= {name: model.get("model") for name, model in result["models"].items()}
-    places |= {name: result.get(name) for name in ("curves", "ties", "tables")}
-    for name, place in {**places, "MLflow": result["mlflow_url"]}.items():
-        if place:
-            print(f"{name:<11} {place}")
-    print("\n`dsre up` serves the MLflow and Prefect UIs.")
 
 
 def main() -> None:
@@ -189,5 +234,7 @@ def main() -> None:
         app()
     except DsreError as error:
         sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error}.\nIf the disk is full, free some space. The next run keeps what was finished.")
     finally:
         gc.freeze()  # or exiting goes through them once more, for a second

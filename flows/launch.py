@@ -1,25 +1,30 @@
-"""Run the flow in this process: what `dsre run` does, for use from Python too."""
+"""Run a flow in this process: what the commands do, for use from Python too."""
 
 import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from dsre.flows.addresses import Ports, announced_port, free_port, local_url
 from dsre.flows.experiments import choose_experiments
 from dsre.flows.plan import Names, Seeds, Stage, config_path, make_plan
 from dsre.flows.prefect_server import own_server, users_api_url
+from dsre.flows.request import make_request
 from dsre.storage.workspace import DEFAULT_WORKSPACE, Workspace
 from dsre.tasks.variants import choose_trainings
+from dsre_model.errors import DsreError
 from dsre_model.progress import log
+
+Place = str | os.PathLike[str]
 
 
 def run(
-    config: str | os.PathLike[str] | None = None,
+    config: Place | None = None,
     *,
     stage: Stage = "full",
-    workspace: str | os.PathLike[str] = DEFAULT_WORKSPACE,
+    workspace: Place = DEFAULT_WORKSPACE,
     models: Names = None,
     epochs: int | None = None,
     seed: int | None = None,
@@ -29,23 +34,67 @@ def run(
     predictions: Names = None,
 ) -> dict[str, Any]:
     """Return what `dsre run --json` prints. A mistake in the inputs raises `DsreError`."""
-    path = None if config is None else os.fspath(config)
+    path = _plain(config)
     # The flow checks these too, but only after seconds of start-up.
     if found := config_path(path):
         make_plan(stage, found, models, epochs, seed, seeds, experiments, predictions)
     else:
         choose_trainings({}, models=models, epochs=epochs, seed=seed, seeds=seeds)
         choose_experiments(experiments)
-    opened = Workspace.open(os.fspath(workspace))
-    with _prefect(opened):
-        from dsre.flows.pipeline import pipeline
+    options = {"models": models, "epochs": epochs, "seed": seed, "seeds": seeds, "force": force}
+    return _call(
+        "pipeline", workspace, stage=stage, config=path, experiments=experiments, predictions=predictions, **options
+    )
 
-        options = (models, epochs, seed, force, seeds, experiments, predictions)
-        return pipeline(stage, path, str(opened.root), *options, return_state=True).result()
+
+def extract(
+    config: Place | None = None,
+    corpus: Place | Sequence[Place] | None = None,
+    *,
+    workspace: Place = DEFAULT_WORKSPACE,
+    trust_code: bool = False,
+    force: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Return what `dsre extract --json` prints. `settings` are [extract]'s, with paths from the current folder."""
+    options = _plain({"corpus": corpus, **settings})
+    if found := config_path(_plain(config)):
+        make_request(found, options, trust_code)
+    return _call("extraction", workspace, config=_plain(config), trust_code=trust_code, force=force, **options)
+
+
+def annotate(config: Place | None = None, *, workspace: Place = DEFAULT_WORKSPACE, **options: Any) -> dict[str, Any]:
+    """Return what `dsre annotate --json` prints."""
+    return _call("annotation", workspace, config=_plain(config), **_plain(options))
+
+
+def _plain(value: Any) -> Any:
+    """With paths as text, as a flow's parameters are."""
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _call(flow: str, workspace: Place, /, **parameters: Any) -> dict[str, Any]:
+    """A flow is the function of its module's name."""
+    import httpx
+
+    opened, load = Workspace.open(os.fspath(workspace)), partial(importlib.import_module, f"dsre.flows.{flow}")
+    with _prefect(opened, load):
+        try:
+            return getattr(load(), flow)(workspace=str(opened.root), **parameters, return_state=True).result()
+        except httpx.HTTPError as error:
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            raise DsreError(
+                f"The Prefect server failed during the run: {cause}\n"
+                "Check it and the disk, and run again, which keeps what was finished."
+            ) from error
 
 
 @contextmanager
-def _prefect(workspace: Workspace) -> Iterator[None]:
+def _prefect(workspace: Workspace, meanwhile: Callable[[], object]) -> Iterator[None]:
     # The server of a `dsre up` in this folder is not used, or stopping that would break this run.
     from_dsre_up = announced_port() and "PREFECT_API_URL" not in os.environ
     if not from_dsre_up and users_api_url():
@@ -61,7 +110,7 @@ def _prefect(workspace: Workspace) -> Iterator[None]:
     # This server ends with the run, so links name the one that `dsre up` starts on the same database.
     ui_url = local_url(Ports.of(workspace).prefect)
     with (
-        own_server(workspace, port, ui=False, meanwhile=lambda: importlib.import_module("dsre.flows.pipeline")),
+        own_server(workspace, port, ui=False, meanwhile=meanwhile),
         temporary_settings({"api.url": f"{local_url(port)}/api", "ui_url": ui_url}),
     ):
         try:

@@ -1,17 +1,19 @@
 """The flow. It runs up to one stage, taking what it can from the workspace, and logs everything to MLflow."""
 
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 from prefect import flow
 
 from dsre.flows.logs import logs_to_prefect
-from dsre.flows.plan import Plan, Stage, config_path, make_plan, with_dataset
+from dsre.flows.plan import Names, Plan, Seeds, Stage, config_path, make_plan, with_dataset
 from dsre.flows.record import Record, recording
-from dsre.flows.stages import Stages, check_splits
+from dsre.flows.results import PartlyFailed
+from dsre.flows.stages import Stages, check_splits, opened_stages
 from dsre.flows.sweep import Sweep, files
-from dsre.storage.workspace import DEFAULT_WORKSPACE, Workspace, read_json
-from dsre.tasks.config import DEFAULT_CONFIG
+from dsre.storage.workspace import DEFAULT_WORKSPACE, read_json
+from dsre_model.errors import DsreError
 from dsre_model.progress import log
 from dsre_model.settings import ModelSettings
 
@@ -21,13 +23,13 @@ def pipeline(
     stage: Stage = "full",
     config: str | None = None,
     workspace: str = DEFAULT_WORKSPACE,
-    models: str | list[str] | None = None,
+    models: Names = None,
     epochs: int | None = None,
     seed: int | None = None,
     force: bool = False,
-    seeds: int | str | list[int] | None = None,
-    experiments: str | list[str] | None = None,
-    predictions: str | list[str] | None = None,
+    seeds: Seeds = None,
+    experiments: Names = None,
+    predictions: Names = None,
 ) -> dict[str, Any]:
     """Train and evaluate relation extractors by distant supervision.
 
@@ -43,15 +45,14 @@ def pipeline(
         experiments: For `reproduce`, the papers' tables and figures to make. Without it, all.
         predictions: For `evaluate`, a file of another system's scores, or a list of them.
     """
-    with logs_to_prefect(), Stages(Workspace.open(workspace), stage, force) as stages:
-        path = config_path(config)
-        chosen = path or stages.run("demo").folder / DEFAULT_CONFIG
-        plan = make_plan(stage, chosen, models, epochs, seed, seeds, experiments, predictions)
+    path = config_path(config)
+    with logs_to_prefect(), opened_stages(workspace, stage, path, force) as stages:
+        plan = make_plan(stage, stages.config_or_demo(path), models, epochs, seed, seeds, experiments, predictions)
         if plan.experiments or len(plan.trainings) > len(plan.variants):
             log.info("This needs %d trainings of %d variants.", len(plan.trainings), len(plan.variants))
         plan = replace(plan, config=with_dataset(plan.config))
         stages.settings = plan.config.run
-        with recording(stages.workspace, stage, plan.config, is_demo=path is None) as record:
+        with recording(stages, plan.config, is_demo=path is None) as record:
             _run(plan, stages, record)
         return record.result
 
@@ -70,8 +71,15 @@ def _run(plan: Plan, stages: Stages, record: Record) -> None:
 
     sweep = Sweep(plan, stages, record, mentions, bags)
     sweep.run()
-    if plan.evaluates:
+    if sweep.evaluated:
         _report(sweep)
+    if record.result["models"]:
+        record.summary()
+    for error in sweep.failures.values():
+        if not isinstance(error, DsreError):
+            raise error  # a fault in code, whose traceback is wanted
+    if sweep.failures:
+        raise PartlyFailed(record.result)
 
 
 def _report(sweep: Sweep) -> None:
@@ -79,7 +87,8 @@ def _report(sweep: Sweep) -> None:
     intervals = stages.run("intervals", predictions=files(sweep.evaluated, "predictions.parquet"), **sweep.test_split)
     record.intervals(intervals)
     curves = files(sweep.evaluated, "curve.json")
-    if plan.experiments:
+    with_kb = sorted({each.variant for each in plan.trainings.values() if each.reads_kb})
+    if plan.experiments and not sweep.failures:
         vectors = read_json(sweep.bags.folder / "report.json")
         source = data.vectors.name if data.vectors else "word2vec on the training text"
         tables = stages.run(
@@ -95,9 +104,27 @@ def _report(sweep: Sweep) -> None:
         )
         record.tables(tables)
     else:
-        record.picture("curves", stages.run("compare", curves=curves, data_name=data.name))
+        titled = {f"{name}, reading the KB" if name in with_kb else name: runs for name, runs in curves.items()}
+        record.picture("curves", stages.run("compare", curves=titled, data_name=data.name))
+    aucs = {
+        name: [record.result["models"][label].get("best_val_auc") for label in runs] for name, runs in curves.items()
+    }
+    page = stages.run(
+        "page",
+        evaluated=sweep.evaluated,
+        val_aucs={name: fmean(values) for name, values in aucs.items() if None not in values},
+        with_kb=with_kb,
+        intervals=intervals.folder,
+        report=sweep.mentions.folder / "report.json",
+        title=data.name,
+    )
+    record.picture("report", page, "html")
 
-    networks = {label: each for label, each in plan.trainings.items() if isinstance(each.settings, ModelSettings)}
+    networks = {
+        label: each
+        for label, each in plan.trainings.items()
+        if isinstance(each.settings, ModelSettings) and label not in sweep.failures
+    }
     if networks:
         label = next((label for label, each in networks.items() if each.variant == "rank-cost"), next(iter(networks)))
         model, bags = sweep.trained[networks[label].variant][label], sweep.bags.folder / "bags" / "train.parquet"

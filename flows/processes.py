@@ -47,7 +47,7 @@ def python_server(
     log.parent.mkdir(exist_ok=True)
     with log.open("ab") as output:
         process = subprocess.Popen(
-            [sys.executable, "-m", *arguments],
+            [sys.executable, "-m", "dsre.flows.orphans", str(os.getpid()), *arguments],
             # The safe path keeps a user's own prefect.py or tasks.py in this folder from being imported.
             env={**os.environ, "PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1", **environment},
             stdin=subprocess.DEVNULL,

@@ -2,7 +2,7 @@
 
 import json
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from hashlib import sha256
@@ -14,8 +14,11 @@ from urllib.parse import quote, urlencode
 from prefect.artifacts import create_link_artifact, create_markdown_artifact
 from prefect.runtime import flow_run
 
+from dsre.flows.abandoned import close_abandoned
 from dsre.flows.addresses import mlflow_url
 from dsre.flows.results import headline, results_table
+from dsre.flows.runners import Runner
+from dsre.storage.registry import log_model
 from dsre.storage.tracking import Run, Tracker
 from dsre.storage.workspace import MANIFEST, Workspace, read_json
 from dsre.tasks.report.tables import markdown_table, markdown_text
@@ -30,21 +33,19 @@ _VERSIONS = ("dsre", "torch", "numba", "spacy", "gensim", "polars", "pyarrow", "
 
 
 @contextmanager
-def recording(workspace: Workspace, stage: str, config: Config, is_demo: bool) -> Iterator["Record"]:
-    tracker = Tracker(workspace, "dsre (synthetic demo)" if is_demo else "dsre")
+def recording(stages: Runner, config: Config, is_demo: bool) -> Iterator["Record"]:
+    workspace, journal, stage = stages.workspace, stages.journal, stages.last
+    assert journal, "a flow keeps one"
+    tracker = Tracker(workspace, "dsre (synthetic demo)" if is_demo else "dsre", journal.id)
+    close_abandoned(workspace, tracker.client)
+    journal.note(data=config.data.name, flow_run=flow_run.id)
+    journal.unclosed.touch()
     with tracker.run(f"{stage}: {config.data.name}") as parent:
         url = _page(workspace, f"experiments/{parent.experiment_id}/runs/{parent.id}")
         create_link_artifact(url, link_text="This run in MLflow", key="mlflow-run")
         log.info("MLflow run: %s", url)
-        record = Record(tracker, parent, config, stage, url)
-        yield record
-        if record.result["models"]:
-            ids = {"runs": [model["run_id"] for model in record.result["models"].values()]}
-            ids["experiments"] = [parent.experiment_id]
-            comparison = _page(workspace, "compare-runs", **{name: json.dumps(ids[name]) for name in ids})
-            parent.log(tags={_NOTE: f"{record.tags[_NOTE]} · [Compare its models]({comparison})"})
-            text = f"{markdown_text(headline(record.result))}\n\n{markdown_table(results_table(record.result))}"
-            create_markdown_artifact(text, key="results")
+        yield Record(tracker, parent, config, stage, url, workspace)
+    journal.unclosed.unlink()
 
 
 def _page(workspace: Workspace, route: str, **query: str) -> str:
@@ -56,8 +57,10 @@ def _page(workspace: Workspace, route: str, **query: str) -> str:
 class Record:
     """The parent run. Each model's run repeats its settings and data, so that runs of different flows compare."""
 
-    def __init__(self, tracker: Tracker, parent: Run, config: Config, stage: str, url: str) -> None:
-        self.tracker, self.parent, self.config = tracker, parent, config
+    def __init__(
+        self, tracker: Tracker, parent: Run, config: Config, stage: str, url: str, workspace: Workspace
+    ) -> None:
+        self.tracker, self.parent, self.config, self.workspace = tracker, parent, config, workspace
         self.result: dict[str, Any] = {
             "data": config.data.name,
             "protocol": config.ingest.protocol,
@@ -139,7 +142,7 @@ class Record:
             run.log(metrics=training["metrics"], tags={"trained_on": training["device"]})
             for name in ("loss", "val_auc", "val_max_f1"):
                 run.log_series(name, [epoch[name] for epoch in training["epochs"]])
-            run.log_path(output.folder / "model")
+            log_model(run, output.folder / "model")
             _log_manifest(run, output)
 
     def evaluation(self, label: str, output: Output) -> None:
@@ -161,8 +164,32 @@ class Record:
         self.result["intervals"] = read_json(output.folder / "intervals.json")
         self.parent.log_path(output.folder / "intervals.json")
 
-    def picture(self, name: str, output: Output) -> None:
-        self.result[name] = str(output.folder / f"{name}.png")
+    def failure(self, label: str, variant: str, error: Exception) -> None:
+        """The model leaves the table, and its run shows why."""
+        self.result["models"].pop(label, None)
+        self.result.setdefault("failed", {})[label] = str(error)
+        if label in self.children:
+            return self.children[label].fail(error)
+        with self.tracker.run(label, self.parent) as run:
+            run.log(self.params | {"model": variant}, tags=self.tags)
+        run.fail(error)
+
+    def summary(self) -> None:
+        ids = {"runs": [model["run_id"] for model in self.result["models"].values()]}
+        ids["experiments"] = [self.parent.experiment_id]
+        comparison = _page(self.workspace, "compare-runs", **{name: json.dumps(ids[name]) for name in ids})
+        self.parent.log(tags={_NOTE: f"{self.tags[_NOTE]} · [Compare its models]({comparison})"})
+        text = f"{markdown_text(headline(self.result))}\n\n{markdown_table(results_table(self.result))}"
+        create_markdown_artifact(text, key="results")
+
+    def delivery(self, params: Mapping[str, object], counts: Mapping[str, float], path: Path) -> None:
+        """Of a file for the user."""
+        self.result |= {"output": str(path), **counts}
+        self.parent.log(params, counts)
+        self.parent.log_path(path)
+
+    def picture(self, name: str, output: Output, suffix: str = "png") -> None:
+        self.result[name] = str(output.folder / f"{name}.{suffix}")
         for file in output.manifest["files"]:
             self.parent.log_path(output.folder / file)
         _log_manifest(self.parent, output)

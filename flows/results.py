@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from dsre.tasks.report.tables import Spread
+from dsre_model.errors import DsreError
 
 _COLUMNS = {
     "auc": ("AUC", 3),
@@ -15,6 +16,17 @@ _COLUMNS = {
     "train_seconds": ("Train s", 0),
 }
 _IN_A_SWEEP = ("auc", "p_at_100", "best_val_auc")  # with their spreads, no more fit a terminal
+
+
+class PartlyFailed(DsreError):
+    """Some models failed. `result` has the others."""
+
+    def __init__(self, result: dict[str, Any]) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return "\n".join(list(dict.fromkeys(self.result["failed"].values()))[:3])
 
 
 def headline(result: dict[str, Any]) -> str:
@@ -36,6 +48,10 @@ def results_table(result: dict[str, Any]) -> list[list[str]]:
         for row in rows[1:]:
             row.insert(2, "{low:.3f}-{high:.3f}".format(**result["intervals"]["models"][row[0]]["auc"]))
     return rows
+
+
+def is_sweep(result: dict[str, Any]) -> bool:
+    return any(label != model["variant"] or "=" in label for label, model in result["models"].items())
 
 
 def _by_variant(result: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:

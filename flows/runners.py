@@ -1,22 +1,26 @@
 """Where stages run: in this process, side by side in local workers, or on Dask."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from queue import SimpleQueue
 from typing import Any, Self
 
-from dsre.flows.plan import Stage
 from dsre.flows.workers import Workers, cores, default_workers
+from dsre.storage.journal import Journal
 from dsre.storage.workspace import Workspace
 from dsre.tasks.settings import RunSettings
 from dsre.tasks.stage import Job, Output, as_task
-from dsre_model.errors import DsreError
 from dsre_model.progress import Progress, duration, log
 
 # To the user, these stages are parts of the one that a command names.
-_PARTS = {"align": ("kb", "lexicon", "cut", "shard"), "ingest": ("kb",), "evaluate": ("score",)}
+_PARTS = {
+    "align": ("kb", "lexicon", "cut", "shard"),
+    "ingest": ("kb",),
+    "evaluate": ("score",),
+    "extract": ("pool", "judge", "gather"),
+}
 
 Started = Generator[tuple[Job, Callable[[], Output]], None, None]  # each job, with what gives its output or raises
 
@@ -26,10 +30,11 @@ class Runner:
     """Workers and connections last until its `with` block ends."""
 
     workspace: Workspace
-    last: Stage
+    last: str  # the command
     force: bool = False
     in_prefect: bool = True
     settings: RunSettings = field(default_factory=RunSettings)
+    journal: Journal | None = None
     _open: ExitStack = field(default_factory=ExitStack, init=False)
     _workers: Workers | None = field(default=None, init=False)
 
@@ -40,10 +45,12 @@ class Runner:
         self._stop_workers()
         self._open.close()
 
-    def run(self, stage: str, label: str = "", /, **arguments: Any) -> Output:
+    def run(self, stage: str, label: str = "", hints: Mapping[str, Any] | None = None, /, **arguments: Any) -> Output:
         """In this process."""
-        job = self._job(stage, label, arguments)
-        return self._here(job, job.produce)
+        job = replace(self._job(stage, label, arguments), hints=hints or {})
+        output = self._here(job, job.produce)
+        self._note(stage, [output.folder.name])
+        return output
 
     def run_all(self, stage: str, jobs: Mapping[str, Mapping[str, Any]]) -> dict[str, Output]:
         """One stage with several sets of arguments, each under its label."""
@@ -51,13 +58,18 @@ class Runner:
         return {label: outputs[label] for label in jobs}
 
     def as_finished(
-        self, stage: str, jobs: Mapping[str, Mapping[str, Any]], one_at_a_time: Callable[[], bool] = lambda: False
+        self,
+        stage: str,
+        jobs: Mapping[str, Mapping[str, Any]],
+        one_at_a_time: Callable[[], bool] = lambda: False,
+        failures: dict[str, Exception] | None = None,
     ) -> Iterator[tuple[str, Output]]:
-        """Equal jobs run once."""
+        """Equal jobs run once. With `failures`, a job that fails is put there, and the others go on."""
         equals: dict[str, list[Job]] = {}
         for label, arguments in jobs.items():
             job = self._job(stage, label, arguments)
             equals.setdefault(job.recipe()["key"], []).append(job)
+        self._note(stage, equals)
         found = {key: same[0].cached(key) for key, same in equals.items()}
         missing = {same[0].label: same for key, same in equals.items() if not found[key]}
         if len(jobs) > 1 and missing:
@@ -66,21 +78,22 @@ class Runner:
             if output:
                 yield from ((job.label, self._known(job, output)) for job in equals[key])
         progress = Progress(stage, len(missing))
-        mistakes = []
         with closing(self._started([same[0] for same in missing.values()], one_at_a_time)) as started:
             for job, result in started:
                 try:
                     output = result()
-                except DsreError as mistake:
-                    if stage != "train":  # there, one variant that diverges must not cost the others
+                except Exception as error:
+                    if failures is None:
                         raise
-                    mistakes.append(mistake)
+                    failures |= {twin.label: error for twin in missing[job.label]}
                     continue
                 progress.advance()
                 yield job.label, output
                 yield from ((twin.label, self._known(twin, output)) for twin in missing[job.label][1:])
-        if mistakes:
-            raise mistakes[0]
+
+    def _note(self, stage: str, keys: Iterable[str]) -> None:
+        if self.journal:
+            self.journal.note(outputs=[f"{stage}/{key}" for key in keys])
 
     def _job(self, stage: str, label: str, arguments: Mapping[str, Any]) -> Job:
         is_asked_for = self.last in (stage, "full", "reproduce") or stage in _PARTS.get(self.last, ())

@@ -43,8 +43,12 @@ class Services:
 
 
 @contextmanager
-def services(workspace: Workspace, prefect_port: int | None, mlflow_port: int | None) -> Iterator[Services]:
-    """A server that the user has named is used in place of ours."""
+def services(
+    workspace: Workspace, prefect_port: int | None, mlflow_port: int | None, schedule: str = ""
+) -> Iterator[Services]:
+    """A server that the user has named is used in place of ours. `schedule` is for dsre/extract."""
+    if schedule:
+        _check_schedule(schedule)
     with ExitStack() as stack:
         if port := announced_port():
             raise DsreError(f"`dsre up` already runs in this folder, at {local_url(port)}.\nUse it, or stop it first.")
@@ -74,12 +78,21 @@ def services(workspace: Workspace, prefect_port: int | None, mlflow_port: int | 
 
         ready = workspace.root / "locks" / "deployments.ready"
         ready.unlink(missing_ok=True)
-        command = ["dsre.flows.deployments", str(workspace.root), str(ready)]
+        command = ["dsre.flows.deployments", str(workspace.root), str(ready), schedule]
         runner = stack.enter_context(python_server(workspace, "deployments", command, {"PREFECT_API_URL": api_url}))
         runner.wait_until(ready.exists)
         if not users_mlflow_server():
             servers[0].wait_until(lambda: answers(ports.mlflow, "/health"))
         yield Services(prefect_url, mlflow_url(workspace), [*servers, runner])
+
+
+def _check_schedule(schedule: str) -> None:
+    from prefect.schedules import Cron
+
+    try:
+        Cron(schedule)
+    except ValueError as error:
+        raise DsreError(f'{schedule!r} is not a cron schedule.\nFor Mondays at 06:00 UTC, give "0 6 * * 1".') from error
 
 
 @contextmanager

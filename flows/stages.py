@@ -1,15 +1,19 @@
 """From a config to the arguments of the stages that read the user's files."""
 
 import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 from typing import Any
 
-from dsre.flows.plan import Stage
 from dsre.flows.runners import Runner
+from dsre.storage.journal import journalled
 from dsre.storage.readers.corpus import CorpusFormat
-from dsre.storage.workspace import read_json
+from dsre.storage.workspace import Workspace, read_json
 from dsre.tasks.boundaries import group_files
+from dsre.tasks.config import DEFAULT_CONFIG
 from dsre.tasks.cut import pieces_in
 from dsre.tasks.settings import Config
 from dsre.tasks.stage import Output
@@ -18,6 +22,9 @@ from dsre_model.progress import log
 
 
 class Stages(Runner):
+    def config_or_demo(self, config: Path | None) -> Path:
+        return config or self.run("demo").folder / DEFAULT_CONFIG
+
     def mentions(self, config: Config) -> Output:
         """Align or ingest. To the user, reading the KB is a part of either."""
         started, data, kb = time.perf_counter(), config.data, self.kb(config)
@@ -31,17 +38,26 @@ class Stages(Runner):
         return replace(output, seconds=time.perf_counter() - started, cached=cached, part=kb)
 
     def _align(self, config: Config, kb: Output) -> Output:
-        best_known = config.align.shared_names == "best-known"
-        lexicon = self.run("lexicon", kb=kb.folder, never_match=config.align.never_match, best_known=best_known)
+        lexicon = self.lexicon(config, kb)
         cuts, shards = self.shards(config, lexicon)
-        folders = [{label: part.folder for label, part in parts.items()} for parts in (cuts, shards)]
-        output = self.run("align", kb=kb.folder, cuts=folders[0], shards=folders[1], settings=config.align)
+        output = self.run(
+            "align",
+            kb=kb.folder,
+            cuts=folders_of(cuts),
+            shards=folders_of(shards),
+            names=lexicon.folder / "names.parquet",
+            settings=config.align,
+        )
 
         # The merge reads no corpus file, so their digests come from the stages that did.
         parts = [*cuts.values(), *shards.values()]
         corpus = dict(sorted(file for part in parts for file in part.manifest["inputs"]["corpus"].items()))
         manifest = output.manifest | {"inputs": output.manifest["inputs"] | {"corpus": corpus}}
         return replace(output, manifest=manifest, cached=all(part.cached for part in (lexicon, *parts, output)))
+
+    def lexicon(self, config: Config, kb: Output) -> Output:
+        best_known = config.align.shared_names == "best-known"
+        return self.run("lexicon", kb=kb.folder, never_match=config.align.never_match, best_known=best_known)
 
     def shards(self, config: Config, lexicon: Output) -> tuple[dict[str, Output], dict[str, Output]]:
         """The large files, each cut into pieces, and the unlabelled mentions of every shard."""
@@ -50,14 +66,14 @@ class Stages(Runner):
         period = str(settings.start_date or date.min), str(settings.end_date or date.max)
         reading = {
             "form": CorpusFormat(encoding, headers, data.date_format, settings.paragraph_per_line),
-            "period": period if settings.split_date or settings.start_date or settings.end_date else None,
+            "period": period if settings.needs_dates else None,
         }
         groups, large = group_files(data.corpus or {})
         cuts = self.run_all("cut", {name: {"corpus": {name: path}} | reading for name, path in large.items()})
         texts: list[dict[str, Any]] = [{"corpus": group, "piece": None} for group in groups]
         texts += [{"corpus": {}, "piece": piece} for cut in cuts.values() for piece in pieces_in(cut.folder)]
-        finding = settings.model_dump(include={"require_capital", "max_sentence_tokens", "max_sentence_entities"})
-        finding |= {"names": lexicon.folder / "names.parquet", "language": data.language}
+        finding: dict[str, Any] = {"names": lexicon.folder / "names.parquet", "reading": config.reading}
+        finding |= {"ner": settings.ner and Path(settings.ner), "ner_types": settings.ner_types if settings.ner else {}}
         jobs = {f"{number} of {len(texts)}": text | reading | finding for number, text in enumerate(texts, 1)}
         return cuts, self.run_all("shard", jobs)
 
@@ -70,17 +86,34 @@ class Stages(Runner):
         options = {"language": data.language, "encodings": data.encodings(*files), "columns": columns}
         return self.run("kb", settings=config.kb, **files, **options)
 
-    def bags(self, config: Config, mentions: Output) -> Output:
+    def bags(self, config: Config, mentions: Output, pretrained: Path | None = None) -> Output:
         return self.run(
             "preprocess",
             mentions=mentions.folder / "mentions.parquet",
-            vectors=config.data.vectors,
+            vectors=None if pretrained else config.data.vectors,
+            pretrained=pretrained,
             encoding=config.data.encodings("vectors")["vectors"],
             settings=config.preprocess,
         )
 
 
-def check_splits(mentions: Output, last: Stage) -> None:
+@contextmanager
+def opened_stages(
+    workspace: str, command: str, config: Path | None, force: bool = False, in_prefect: bool = True
+) -> Iterator[Stages]:
+    opened = Workspace.open(workspace)
+    with (
+        journalled(opened, command, config) as journal,
+        Stages(opened, command, force, in_prefect, journal=journal) as stages,
+    ):
+        yield stages
+
+
+def folders_of(outputs: Mapping[str, Output]) -> dict[str, Path]:
+    return {label: output.folder for label, output in outputs.items()}
+
+
+def check_splits(mentions: Output, last: str) -> None:
     """Refuse now what would otherwise fail after the training."""
     splits = read_json(mentions.folder / "report.json")["splits"]
     for split in ("train",) if last in ("preprocess", "train") else ("train", "test"):

@@ -10,10 +10,12 @@ from dsre.flows.plan import Plan
 from dsre.flows.record import Record
 from dsre.flows.stages import Stages
 from dsre.flows.workers import has_gpu
+from dsre.storage.tracking import TrackingError
 from dsre.storage.workspace import read_json
 from dsre.tasks.stage import Output
 from dsre.tasks.variants import Training
 from dsre_model.parts import own_files
+from dsre_model.progress import log
 
 Folders = dict[str, dict[str, Path]]  # by variant, then by the label of each of its runs
 
@@ -27,6 +29,7 @@ class Sweep:
     bags: Output
     trained: Folders = field(default_factory=lambda: defaultdict(dict))
     evaluated: Folders = field(default_factory=lambda: defaultdict(dict))
+    failures: dict[str, Exception] = field(default_factory=dict)  # by label
 
     @property
     def test_split(self) -> dict[str, Path]:
@@ -34,32 +37,56 @@ class Sweep:
 
     def run(self) -> None:
         trainings = self.plan.trainings
-        sizes = {training.word_size for training in trainings.values()} - {None}
-        bags = {None: self.bags} | {size: self._bags(size) for size in sizes}
-        jobs = {label: self._to_train(training, bags[training.word_size]) for label, training in trainings.items()}
+        distinct = {training.vocabulary: training for training in trainings.values()}
+        inputs = {vocabulary: self._inputs(training) for vocabulary, training in distinct.items()}
+        bags = {label: inputs[training.vocabulary][0] for label, training in trainings.items()}
+        jobs = {label: self._to_train(training, *inputs[training.vocabulary]) for label, training in trainings.items()}
         self.record.expect(trainings)
-        models = {}
-        for label, output in self.stages.as_finished("train", jobs, self._share_a_gpu):
-            self.record.training(label, trainings[label], output)
+        models, lost = {}, None
+        for label, output in self.stages.as_finished("train", jobs, self._share_a_gpu, self.failures):
             models[label] = output.folder
-        for label, training in trainings.items():
-            self.trained[training.variant][label] = models[label]
+            self._note(trainings[label], output)
+            try:
+                if not lost:
+                    self.record.training(label, trainings[label], output)
+            except TrackingError as error:  # the other trainings go on, and the next run logs them all
+                lost = error
+                log.warning("MLflow has failed. The trainings go on without it.")
+        if lost:
+            raise lost
+        for label in filter(models.__contains__, trainings):
+            self.trained[trainings[label].variant][label] = models[label]
         if self.plan.evaluates:
-            self._evaluate(models, bags)
+            self._evaluate(bags)
+        for label, failure in self.failures.items():
+            self.record.failure(label, trainings[label].variant, failure)
 
-    def _evaluate(self, models: Mapping[str, Path], bags: Mapping[int | None, Output]) -> None:
+    def _note(self, training: Training, output: Output) -> None:
+        """For `dsre extract`, which looks for the best model."""
+        if self.stages.journal and not training.fold:
+            model = {
+                "key": output.folder.name,
+                "variant": training.variant,
+                "mentions": self.mentions.manifest["files"]["mentions.parquet"],
+            }
+            self.stages.journal.note(model=model)
+
+    def _evaluate(self, bags: Mapping[str, Output]) -> None:
+        trainings = self.plan.trainings
         report = read_json(self.mentions.folder / "report.json")
         shared = {"train_mentions": {name: row["train_mentions"] for name, row in report["relations"].items()}}
         jobs = {
-            label: {"model": models[label] / "model", "device": getattr(training.settings, "device", "cpu")}
-            | _test_split(self.mentions, bags[training.word_size])
+            label: {"model": folder / "model", "mentions": self.mentions.folder / "mentions.parquet"}
+            | {"device": getattr(trainings[label].settings, "device", "cpu")}
+            | _test_split(self.mentions, bags[label])
             | shared
-            for label, training in self.plan.trainings.items()
+            for runs in self.trained.values()
+            for label, folder in runs.items()
         }
-        outputs = dict(self.stages.as_finished("evaluate", jobs, self._share_a_gpu))
-        for label, training in self.plan.trainings.items():
+        outputs = dict(self.stages.as_finished("evaluate", jobs, self._share_a_gpu, self.failures))
+        for label in filter(outputs.__contains__, jobs):
             self.record.evaluation(label, outputs[label])
-            self.evaluated[training.variant][label] = outputs[label].folder
+            self.evaluated[trainings[label].variant][label] = outputs[label].folder
         for name, path in self.plan.predictions.items():
             options = {"relations": self.mentions.folder / "relations.json", **self.test_split, **shared}
             encoding = self.plan.config.data.encodings("predictions")["predictions"]
@@ -67,18 +94,29 @@ class Sweep:
             self.record.other_system(name, output)
             self.evaluated[name][name] = output.folder
 
-    def _bags(self, word_size: int | None) -> Output:
-        config = self.plan.config
+    def _inputs(self, training: Training) -> tuple[Output, Path | None]:
+        """Its bags, and the folder of its transformer."""
+        config, (word_size, transformer) = self.plan.config, training.vocabulary
+        if transformer:
+            source = Path(transformer) if Path(transformer).is_absolute() else transformer
+            folder = self.stages.run("pretrained", source=source).folder
+            return self.stages.bags(config, self.mentions, folder), folder
+        if not word_size:
+            return self.bags, None
         resized = config.preprocess.model_copy(update={"word_size": word_size})
-        return self.stages.bags(config.model_copy(update={"preprocess": resized}), self.mentions)
+        return self.stages.bags(config.model_copy(update={"preprocess": resized}), self.mentions), None
 
-    def _to_train(self, training: Training, bags: Output) -> dict[str, Any]:
+    def _to_train(self, training: Training, bags: Output, pretrained: Path | None) -> dict[str, Any]:
         return {
             "train_bags": bags.folder / "bags" / "train.parquet",
             "val_bags": bags.folder / "bags" / "val.parquet",
             "vocabulary": bags.folder / "vocabulary.json",
             "embeddings": bags.folder / "embeddings.npy",
             "relations": self.mentions.folder / "relations.json",
+            "names": self.mentions.folder / "names.parquet",
+            "reading": self.plan.config.reading,
+            "kb": self.mentions.folder / "kb.parquet" if training.reads_kb else None,
+            "pretrained": pretrained,
             "settings": training.settings,
             "own_files": own_files(training.settings),
             "fold": training.fold,

@@ -8,9 +8,8 @@ import shutil
 import signal
 import sys
 import threading
-import time
 from logging.handlers import QueueHandler
-from queue import Empty
+from queue import Empty, LifoQueue
 from typing import Any
 
 import loky
@@ -18,6 +17,7 @@ import psutil
 from loky.backend import get_context
 from loky.process_executor import TerminatedWorkerError
 
+from dsre.flows.orphans import when_orphaned
 from dsre.tasks.stage import Job, Output
 from dsre_model.errors import DsreError
 from dsre_model.progress import log
@@ -44,28 +44,40 @@ class Workers:
     def __init__(self, count: int) -> None:
         self.count = count
         self.records = get_context().Queue()
-        self.pool = loky.ProcessPoolExecutor(
-            count,
-            initializer=_start,
-            initargs=(self.records, log.getEffectiveLevel(), os.getpid()),
-            env={"PYTHONSAFEPATH": "1", "POLARS_MAX_THREADS": str(max(1, cores() // count))},
-        )
+        self.pools = [self._pool() for _ in range(count)]  # of one each, since a death fails all of a pool's jobs
+        self.idle: LifoQueue[int] = LifoQueue()
+        for number in range(count):
+            self.idle.put(number)
         self.stopped = threading.Event()
         # In the flow's context, so that the lines reach its page in Prefect.
         threading.Thread(target=contextvars.copy_context().run, args=(self._relay,), daemon=True).start()
 
+    def _pool(self) -> Any:
+        return loky.ProcessPoolExecutor(
+            1,
+            initializer=_start,
+            initargs=(self.records, log.getEffectiveLevel(), os.getpid()),
+            env={"PYTHONSAFEPATH": "1", "POLARS_MAX_THREADS": str(max(1, cores() // self.count))},
+        )
+
     def produce(self, job: Job, threads: int) -> Output:
+        number = self.idle.get()
         try:
-            return self.pool.submit(_produce, job, threads).result()
+            return self.pools[number].submit(_produce, job, threads).result()
         except TerminatedWorkerError as error:
+            if not self.stopped.is_set():
+                self.pools[number] = self._pool()
             raise DsreError(
                 f"A worker died during {job.title}, perhaps for lack of memory.\n"
                 "Run again, which keeps what was finished, or lower `workers` under [run]."
             ) from error
+        finally:
+            self.idle.put(number)
 
     def stop(self) -> None:
         self.stopped.set()
-        self.pool.shutdown(kill_workers=True)
+        for pool in self.pools:
+            pool.shutdown(kill_workers=True)
 
     def _relay(self) -> None:
         while not self.stopped.is_set():
@@ -81,13 +93,7 @@ def _start(records: Any, level: int, parent: int) -> None:
     log.addHandler(QueueHandler(records))
     log.setLevel(level or logging.INFO)
     log.propagate = False
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-
-
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(1)
+    when_orphaned(parent, lambda: os._exit(1))
 
 
 def _produce(job: Job, threads: int) -> Output:

@@ -142,6 +142,15 @@ def _sentences(rng: random.Random, names: dict[str, list[str]], facts: list[Fact
     return sentences
 
 
+def states(sentence: str, head: str, relation: str, tail: str) -> bool:
+    """Whether a sentence of the demo says this of the pair: the truth that distant labels only guess at."""
+
+    def fits(templates: str) -> bool:
+        return any(each.format(h=head, t=tail).lower() in sentence.lower() for each in templates.split("|"))
+
+    return fits(_RELATIONS[relation][2]) and not fits(_SMALL_TALK[_RELATIONS[relation][:2]])
+
+
 def _articles(rng: random.Random, sentences: list[str]) -> list[str]:
     sentences = sentences + rng.choices(_FILLERS, k=len(sentences) // 3)
     rng.shuffle(sentences)

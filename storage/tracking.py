@@ -4,7 +4,7 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,22 @@ from dsre.storage.workspace import Workspace, users_tracking_uri
 from dsre_model.errors import DsreError
 
 _DIGEST_LENGTH = 32  # MLflow holds 36 characters at most
+
+
+class TrackingError(DsreError):
+    pass
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """MLflow raises its own errors, and those of its database, its server and the disk."""
+    try:
+        yield
+    except Exception as error:
+        raise TrackingError(
+            f"MLflow could not record this run: {' '.join(str(error).split())[:300]}\n"
+            "Check its server or the disk. What was computed is kept, and the next run logs it."
+        ) from error
 
 
 def tracking_uri(workspace: Workspace) -> str:
@@ -54,6 +70,9 @@ def _follow_move(workspace: Workspace) -> None:
         for old in {location for (location,) in database.execute(query)} - {root}:
             database.execute("UPDATE experiments SET artifact_location = ? WHERE artifact_location = ?", (root, old))
             database.execute("UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?)", (old, root))
+            database.execute(
+                "UPDATE model_versions SET storage_location = replace(storage_location, ?, ?)", (old, root)
+            )
 
 
 @dataclass(frozen=True)
@@ -62,6 +81,7 @@ class Run:
     experiment_id: str
     id: str
 
+    @_explained()
     def log(
         self,
         params: Mapping[str, object] | None = None,
@@ -76,11 +96,13 @@ class Run:
             tags=[RunTag(name, str(value)) for name, value in (tags or {}).items() if value is not None],
         )
 
+    @_explained()
     def log_series(self, name: str, values: Sequence[float | None]) -> None:
         """Steps count from 1."""
         points = [_metric(name, value, step) for step, value in enumerate(values, 1) if value is not None]
         self.client.log_batch(self.id, metrics=points)
 
+    @_explained()
     def log_datasets(self, datasets: Mapping[str, tuple[str, Path]]) -> None:
         """Each by name, with its digest and place."""
         inputs = [
@@ -89,24 +111,31 @@ class Run:
         ]
         self.client.log_inputs(self.id, inputs)
 
+    @_explained()
     def log_table(self, rows: Sequence[Mapping[str, object]], name: str) -> None:
         self.client.log_table(self.id, {column: [row[column] for row in rows] for column in rows[0]}, name)
 
+    @_explained()
     def log_path(self, path: Path, folder: str | None = None) -> None:
         if path.is_dir():
             self.client.log_artifacts(self.id, str(path), path.name)
         else:
             self.client.log_artifact(self.id, str(path), folder)
 
+    @_explained()
+    def fail(self, error: BaseException) -> None:
+        self.client.set_tag(self.id, "error", str(error)[:2000] or type(error).__name__)
+        self.client.set_terminated(self.id, "FAILED" if isinstance(error, Exception) else "KILLED")
+
 
 class Tracker:
     """One experiment, in the user's MLFLOW_TRACKING_URI or else in the workspace."""
 
-    def __init__(self, workspace: Workspace, experiment: str) -> None:
-        self.client = open_client(workspace)
+    def __init__(self, workspace: Workspace, experiment: str, journal_id: str) -> None:
+        self.client, self.journal_id = open_client(workspace), journal_id
         artifacts = None if users_tracking_uri() else artifact_root(workspace)
         tags = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens its pages for LLM traces
-        with workspace.lock("mlflow"):
+        with workspace.lock("mlflow"), _explained():
             found = self.client.get_experiment_by_name(experiment)
             self.experiment_id = (
                 found.experiment_id if found else self.client.create_experiment(experiment, artifacts, tags)
@@ -119,19 +148,26 @@ class Tracker:
 
     @contextmanager
     def run(self, name: str, parent: Run | None = None) -> Iterator[Run]:
-        tags = {"mlflow.parentRunId": parent.id} if parent else {}
-        created = self.client.create_run(self.experiment_id, run_name=name, tags=tags)
+        tags = {"journal": self.journal_id} | ({"mlflow.parentRunId": parent.id} if parent else {})
+        with _explained():
+            created = self.client.create_run(self.experiment_id, run_name=name, tags=tags)
         run = Run(self.client, self.experiment_id, created.info.run_id)
-        status = "KILLED"
         try:
             yield run
-            status = "FINISHED"
-        except Exception as error:
-            status = "FAILED"
-            run.log(tags={"error": str(error)[:2000]})
+        except BaseException as error:
+            with suppress(Exception):  # the first error is the one to show, and the next run closes this one
+                run.fail(error)
             raise
-        finally:
-            self.client.set_terminated(run.id, status)
+        with _explained():
+            self.client.set_terminated(run.id)
+
+
+@_explained()
+def end_abandoned(client: MlflowClient, journal_id: str) -> None:
+    """Whatever a dead process left RUNNING."""
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    for run in client.search_runs(experiments, f"tags.journal = '{journal_id}' and attributes.status = 'RUNNING'"):
+        client.set_terminated(run.info.run_id, "KILLED")
 
 
 def _metric(name: str, value: float, step: int) -> Metric:

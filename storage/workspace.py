@@ -73,12 +73,13 @@ class Workspace:
         try:
             workspace.root.mkdir(parents=True, exist_ok=True)
             with workspace.lock("workspace"):
-                if not stamp.exists():
+                found = read_json(stamp).get("format_version") if stamp.exists() else 1
+                check_format_version(found, stamp)
+                if found != FORMAT_VERSION:  # an older release would not know the journals that cleaning relies on
                     write_json(stamp.with_suffix(".partial"), {"format_version": FORMAT_VERSION})
                     stamp.with_suffix(".partial").replace(stamp)
         except OSError as error:
             raise DsreError(f"{folder} cannot be the workspace: {error.strerror}.\nChoose another folder.") from error
-        check_format_version(read_json(stamp).get("format_version"), stamp)
         return workspace
 
     def lock(self, name: str) -> FileLock:

@@ -1,6 +1,7 @@
 """Align: the shards' mentions are labelled, split, thinned and merged. They are never held whole."""
 
 import math
+import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,30 +13,36 @@ import pyarrow.parquet as pq
 
 from dsre.storage.readers.drops import Drops
 from dsre.storage.workspace import read_json
-from dsre.tasks.mentions import in_split, merge_repeats, write_mentions
+from dsre.tasks.mentions import in_split, merge_repeats, unnested, write_mentions
 from dsre.tasks.settings import AlignSettings
 from dsre.tasks.spill import Spill
-from dsre.tasks.splits import PAIR, split_of
+from dsre.tasks.splits import split_of
 from dsre.tasks.text.passages import Tally
 from dsre_model.errors import DsreError
 from dsre_model.progress import Progress
-from dsre_model.schema import read_table
+from dsre_model.schema import PAIR, read_table
 
 _TOP_NAMES = 30
 _ROWS_AT_ONCE = 50_000
 
 
 def align(
-    *, kb: Path, cuts: Mapping[str, Path], shards: Mapping[str, Path], settings: AlignSettings, output: Path
+    *,
+    kb: Path,
+    cuts: Mapping[str, Path],
+    shards: Mapping[str, Path],
+    names: Path,
+    settings: AlignSettings,
+    output: Path,
 ) -> None:
-    """`kb`, `cuts` and `shards` are the outputs of those stages."""
+    """`kb`, `cuts` and `shards` are the outputs of those stages, and `names` is from `lexicon`."""
+    shutil.copyfile(names, output / names.name)
     facts, kb_report = pl.DataFrame(read_table(kb / "facts.parquet")), read_json(kb / "report.json")
     drops = Drops(kb_report["dropped"] | kb_report["unusable"])
     tally = Tally(drops)
     for folder in (*cuts.values(), *shards.values()):
         tally.add_saved(folder)
-    needs_dates = settings.split_date or settings.start_date or settings.end_date
-    if needs_dates and tally.read["documents"] and not tally.read["documents_with_a_date"]:
+    if settings.needs_dates and tally.read["documents"] and not tally.read["documents_with_a_date"]:
         raise DsreError(
             "A date is set under [align], but no document has a date.\n"
             'Give the rows a "date", name their column as columns.corpus.date under [data], or unset it.'
@@ -64,7 +71,7 @@ def _shards_mentions(shards: Mapping[str, Path]) -> Iterator[pl.DataFrame]:
     for folder in shards.values():
         with pq.ParquetFile(folder / "sentences.parquet") as file:
             for group in range(file.num_row_groups):
-                waiting.append(pl.DataFrame(file.read_row_group(group)).explode("mentions").unnest("mentions"))
+                waiting.append(unnested(pl.DataFrame(file.read_row_group(group))))
                 if sum(map(len, waiting)) >= _ROWS_AT_ONCE:
                     yield pl.concat(waiting, rechunk=True)
                     waiting = []

@@ -1,7 +1,9 @@
 """Loading dsre.toml, with errors that name the setting and the remedy."""
 
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -9,11 +11,15 @@ from dsre.tasks.settings import Config
 from dsre_model.errors import DsreError
 
 DEFAULT_CONFIG = "dsre.toml"
+_OF_TRAINING = ("corpus", "train", "val", "test", "dataset", "relations", "vectors")
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: Path, corpus: Sequence[str] | None = None) -> Config:
+    """With `corpus`, it is for extraction: that, or else [extract]'s, takes the place of the text under [data]."""
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if corpus is not None:
+            table = _with_corpus(table, corpus)
         return Config.model_validate(table, context=path.absolute().parent)
     except OSError as error:
         raise DsreError(f"{path} cannot be read: {error.strerror}.\nGive the path of a {DEFAULT_CONFIG}.") from error
@@ -26,6 +32,17 @@ def load_config(path: Path) -> Config:
         raise DsreError(f"{path} is nested too deeply.\nGive the path of a {DEFAULT_CONFIG}.") from error
     except ValidationError as error:
         raise DsreError(f"{path}: {explain(error)}") from error
+
+
+def _with_corpus(table: dict[str, Any], corpus: Sequence[str]) -> dict[str, Any]:
+    def lowered(section: object) -> dict[str, Any]:
+        return {key.lower(): value for key, value in section.items()} if isinstance(section, dict) else {}
+
+    sections = lowered(table)
+    if not (chosen := list(corpus) or lowered(sections.get("extract")).get("corpus")):
+        return table
+    data = {key: value for key, value in lowered(sections.get("data")).items() if key not in _OF_TRAINING}
+    return sections | {"data": data | {"corpus": chosen}, "ingest": {}}
 
 
 def explain(error: ValidationError) -> str:

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from dsre.storage.workspace import write_json
-from dsre_model.features.lists import unnest
+from dsre_model.calibration import calibration_error, reliability
+from dsre_model.features.bags import bag_sizes
 from dsre_model.metrics import MEAN_PRECISION, PRECISION_AT, Curve, correct_candidates, hits_at
 
 SAMPLE_SIZES = {"one_sentence": 1, "two_sentences": 2}
@@ -21,7 +22,7 @@ _RARE_UNDER = (100, 200)  # training mentions
 
 
 def has_several_mentions(bags: pa.Table) -> np.ndarray:
-    return unnest(bags["token_ids"])[1] >= 2
+    return bag_sizes(bags) >= 2
 
 
 @dataclass(frozen=True)
@@ -31,19 +32,23 @@ class HeldOut:
     relations: Sequence[str]
     train_mentions: Mapping[str, int]
 
-    def write_figures(self, scores: np.ndarray, sampled: Mapping[str, np.ndarray], output: Path) -> None:
+    def write_figures(
+        self, scores: np.ndarray, sampled: Mapping[str, np.ndarray], output: Path, confidences: np.ndarray | None = None
+    ) -> None:
         """`scores` is (bags, relations). `sampled` may have, for each of SAMPLE_SIZES, those of the larger bags."""
         correct = correct_candidates(self.bags, self.relations, self.facts)
         curve = Curve.of(scores, correct, len(self.facts))
         by_relation = self._by_relation(scores, correct)
         precisions = {f"p_at_{n}": curve.precision_at(n) for n in PRECISION_AT}
         known = [precision for precision in precisions.values() if precision is not None]
+        bins = [] if confidences is None else reliability(confidences, correct)
         metrics = {
             "auc": curve.auc(),
             **precisions,
             MEAN_PRECISION: fmean(known) if len(known) == len(precisions) else None,
             "max_f1": curve.max_f1(),
             "macro_auc": fmean(row["auc"] for row in by_relation),
+            "calibration_error": calibration_error(bins),
             **self._by_sentences(scores, sampled, correct),
             **self._rare_hits(scores, correct),
         }
@@ -51,7 +56,7 @@ class HeldOut:
         points = {"recall": curve.recall[corners].tolist(), "precision": curve.precision[corners].tolist()}
         write_json(output / "metrics.json", metrics)
         write_json(output / "per_relation.json", by_relation)
-        write_json(output / "curve.json", points | {"auc": metrics["auc"]})
+        write_json(output / "curve.json", points | {"auc": metrics["auc"], "reliability": bins})
 
     @property
     def _fact_counts(self) -> dict[str, int]:

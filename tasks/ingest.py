@@ -25,11 +25,12 @@ from dsre.tasks.mentions import (
     write_mentions,
 )
 from dsre.tasks.settings import IngestSettings
-from dsre.tasks.splits import PAIR, both_ways, pair_draws, split_of, without_pairs
+from dsre.tasks.splits import both_ways, pair_draws, split_of, without_pairs
 from dsre.tasks.text.language import Tokeniser
+from dsre.tasks.text.names import name_table, write_names
 from dsre.tasks.text.spans import Span, closest, occurrences, tokenise_around
 from dsre_model.errors import DsreError
-from dsre_model.schema import SPLITS, read_table
+from dsre_model.schema import PAIR, SPLITS, read_table
 
 _WORD_OR_MARK = re.compile(r"\w{1,100}|\S")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
@@ -76,6 +77,7 @@ def ingest(
         mentions = merge_repeats(pl.concat([tables["test"], _separate(tables, test_pairs, settings, drops)]), drops)
 
     train_facts = stated_facts(in_split(mentions, "train"))
+    write_names(name_table(_entities(in_split(mentions, "train"), kb)), output)
     report = {
         "protocol": settings.protocol,
         "read": kb_report["read"] | reader.rows,
@@ -83,6 +85,17 @@ def ingest(
         "overlap": _shared_pairs(tables),
     }
     write_mentions(output, [mentions], kb_facts if len(kb_facts) else train_facts, report, drops, listed, dropped_facts)
+
+
+def _entities(train: pl.DataFrame, kb: Path | None) -> pl.DataFrame:
+    """Those that a model should know by name: train's, and any others that the KB names."""
+    sides = [train.select(id=f"{side}_id", name=f"{side}_name", type=f"{side}_type") for side in ("head", "tail")]
+    named = pl.concat(sides).with_columns(pl.col("name").str.replace_all("_", " ")).unique().sort(pl.all())
+    named = named.group_by("id").agg(pl.col("name", "type").first(), aliases=pl.col("name").slice(1))
+    if not kb:
+        return named
+    others = pl.DataFrame(read_table(kb / "entities.parquet", named.columns)).filter(pl.col("id") != pl.col("name"))
+    return pl.concat([named, others.join(named, on="id", how="anti")])
 
 
 def _shared_pairs(tables: dict[str, pl.DataFrame]) -> dict[str, int]:

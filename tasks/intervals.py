@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dsre.storage.workspace import write_json
-from dsre_model.bootstrap import LEVEL, Figures, Ranking, over_seeds, pair_weights, summary
+from dsre_model.bootstrap import LEVEL, Figures, Ranking, band, over_seeds, pair_weights, summary
 from dsre_model.errors import DsreError
 from dsre_model.metrics import correct_candidates, pair_rows, relation_columns
 from dsre_model.progress import Progress
-from dsre_model.schema import read_table
+from dsre_model.schema import PAIR, read_table
 
-_PAIR = ["head_id", "tail_id"]
+_BLOCKS_FOR_BANDS = 5  # of resamples: a picture needs fewer
 
 
 def intervals(
@@ -28,32 +28,31 @@ def intervals(
 ) -> None:
     """`predictions` has, for each model and each of its seeds, the file that evaluate or score wrote."""
     facts = read_table(test_facts)
-    pairs = pa.concat_tables([read_table(test_bags, _PAIR), facts.select(_PAIR)])  # a fact may have no sentence
-    pairs = pairs.group_by(_PAIR).aggregate([]).sort_by([(name, "ascending") for name in _PAIR])
+    pairs = pa.concat_tables([read_table(test_bags, PAIR), facts.select(PAIR)])  # a fact may have no sentence
+    pairs = pairs.group_by(PAIR).aggregate([]).sort_by([(name, "ascending") for name in PAIR])
     weights = pair_weights(len(pairs), resamples, seed)
     progress = Progress("intervals", sum(map(len, predictions.values())))
 
-    def figures(path: Path) -> Figures:
-        found = _ranking(path, pairs, facts).figures(weights)
+    relations = pc.unique(facts["relation"]).to_pylist()
+    is_fact = correct_candidates(pairs, relations, facts)
+    facts_of_pair = np.bincount(pair_rows(pairs, facts), minlength=len(pairs))
+
+    def resampled(path: Path) -> tuple[Figures, np.ndarray]:
+        table = read_table(path)
+        rows, columns = pair_rows(pairs, table), relation_columns(relations, table)
+        if (rows < 0).any():
+            raise DsreError(
+                f"{path} scores pairs that are not in test.\nCompare models that were evaluated on one test set."
+            )
+        ranking = Ranking.of(table["score"].to_numpy(), is_fact[rows, columns] & (columns >= 0), rows, facts_of_pair)
         progress.advance()
-        return found
+        return ranking.figures(weights), ranking.precisions(weights[:_BLOCKS_FOR_BANDS])
 
     # Sorted, because the stage's key ignores the order.
-    seeds = {name: sorted(predictions[name]) for name in sorted(predictions)}
-    models = {name: over_seeds([figures(predictions[name][run]) for run in seeds[name]], seed) for name in seeds}
+    seeds, models, bands = {name: sorted(predictions[name]) for name in sorted(predictions)}, {}, {}
+    for name, runs in seeds.items():
+        figures, precisions = zip(*(resampled(predictions[name][run]) for run in runs), strict=True)
+        models[name], bands[name] = over_seeds(figures, seed), band(np.mean(precisions, axis=0))
     design = {"level": LEVEL, "resamples": resamples, "pairs": len(pairs), "seeds": seeds}
     write_json(output / "intervals.json", design | summary(models))
-
-
-def _ranking(path: Path, pairs: pa.Table, facts: pa.Table) -> Ranking:
-    table = read_table(path)
-    rows = pair_rows(pairs, table)
-    if (rows < 0).any():
-        raise DsreError(
-            f"{path} scores pairs that are not in test.\nCompare models that were evaluated on one test set."
-        )
-    relations = pc.unique(facts["relation"]).to_pylist()
-    columns = relation_columns(relations, table)
-    correct = correct_candidates(pairs, relations, facts)[rows, columns] & (columns >= 0)
-    facts_of_pair = np.bincount(pair_rows(pairs, facts), minlength=len(pairs))
-    return Ranking.of(table["score"].to_numpy(), correct, rows, facts_of_pair)
+    write_json(output / "bands.json", bands)

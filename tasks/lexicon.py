@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from dsre.storage.workspace import read_json
-from dsre.tasks.text.names import name_table
+from dsre.tasks.text.names import name_table, write_names
 from dsre_model.errors import DsreError
 from dsre_model.schema import read_table
 
@@ -19,5 +19,4 @@ def lexicon(*, kb: Path, never_match: Sequence[str], best_known: bool, output: P
             f"No fact of the KB has two entities with names: its first head is {head!r}.\n"
             "Its heads and tails must be ids from the table of entities, and differ."
         )
-    names = name_table(pl.DataFrame(read_table(kb / "entities.parquet")), never_match, best_known)
-    names.rechunk().write_parquet(output / "names.parquet", row_group_size=1_000_000)  # the same bytes on any machine
+    write_names(name_table(pl.DataFrame(read_table(kb / "entities.parquet")), never_match, best_known), output)

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from dsre.storage.readers.drops import Drops
 from dsre.storage.workspace import write_json
 from dsre.tasks.report.data import Census, write_report
-from dsre.tasks.splits import PAIR, both_ways, without_pairs
-from dsre_model.schema import FACTS, MENTIONS, SPAN_COLUMNS, SPLITS, table_writer, write_table
+from dsre.tasks.splits import both_ways, without_pairs
+from dsre_model.schema import FACTS, MENTIONS, PAIR, SPAN_COLUMNS, SPLITS, table_writer, write_table
 
 NO_FACTS = pl.DataFrame(FACTS.empty_table())
 _IDENTITY = ["split", *PAIR, "tokens", *SPAN_COLUMNS]
@@ -56,6 +56,30 @@ _OF_PAIR = [name for name in MENTIONS.names if name.startswith(("head_", "tail_"
 UNLABELLED = pa.struct([*_fields(*_OF_PAIR), ("draw", pa.float64())])
 # What a shard writes: a row for each sentence, since it has several mentions.
 SENTENCES = pa.schema([*_fields(*_OF_SENTENCE), ("mentions", pa.list_(UNLABELLED))], MENTIONS.metadata)
+PAIR_HASH = pl.struct(PAIR).hash().alias("pair")
+
+
+def unnested(sentences: pl.DataFrame) -> pl.DataFrame:
+    return sentences.explode("mentions").unnest("mentions")
+
+
+def bag_digests(sentences: pl.DataFrame) -> pl.DataFrame:
+    """For each mention, its pair's hash and a `digest` of itself. Their sum tells whether a pair's bag has changed."""
+    mentions = sentences.select("mentions", sentence=pl.struct(_OF_SENTENCE).hash()).explode("mentions").drop_nulls()
+    digest = pl.struct("mentions", "sentence").hash() // 2**28  # so that no sum overflows
+    return mentions.with_columns(digest=digest).unnest("mentions").select(PAIR_HASH, "digest")
+
+
+def unpacked(mentions: pl.DataFrame) -> pl.DataFrame:
+    return mentions.with_columns(pl.col("tokens").str.split(_SEPARATOR))
+
+
+def without_repeats(mentions: pl.DataFrame, by: list[str] = PAIR) -> pl.DataFrame:
+    """Unlabelled mentions, sorted into bags by those columns. Of repeats, it keeps what `merge_repeats` would."""
+    distinct = in_order(mentions.with_columns(split=0)).unique(
+        list({*_IDENTITY, *by}), keep="first", maintain_order=True
+    )
+    return distinct.drop("split") if by == PAIR else distinct.drop("split").sort(by, maintain_order=True)
 
 
 def pack_column(tokens: pl.Expr) -> pl.Expr:

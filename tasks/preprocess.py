@@ -13,7 +13,15 @@ from dsre.storage.readers.vectors import read_vectors
 from dsre.storage.workspace import write_json
 from dsre.tasks.settings import PreprocessSettings
 from dsre_model.errors import DsreError
-from dsre_model.features.words import MENTIONS_AT_ONCE, UNK, WordFeaturiser, bagged, embedding_table, normal_form
+from dsre_model.features.words import (
+    MENTIONS_AT_ONCE,
+    UNK,
+    PieceFeaturiser,
+    WordFeaturiser,
+    bagged,
+    embedding_table,
+    normal_form,
+)
 from dsre_model.progress import log
 from dsre_model.schema import BAGS, SPAN_COLUMNS, SPLITS, TYPE_COLUMNS, write_table
 
@@ -21,10 +29,19 @@ _CASED_SHARE = 0.01  # a lower-case file may still hold a few words such as UNK
 
 
 def preprocess(
-    *, mentions: Path, vectors: Path | None, encoding: str, settings: PreprocessSettings, output: Path
+    *,
+    mentions: Path,
+    vectors: Path | None,
+    pretrained: Path | None,
+    encoding: str,
+    settings: PreprocessSettings,
+    output: Path,
 ) -> None:
-    """Only the integers are held whole, and never the text."""
-    if vectors:
+    """Only the integers are held whole, and never the text. A `pretrained` transformer brings its own vocabulary."""
+    featuriser: WordFeaturiser
+    if pretrained:
+        featuriser, matrix = _from_transformer(pretrained)
+    elif vectors:
         featuriser, matrix = _from_file(vectors, encoding, mentions, settings.max_vocabulary)
     else:
         from dsre.tasks.word2vec import train_word2vec  # gensim takes a second to import
@@ -77,6 +94,15 @@ def _from_file(path: Path, encoding: str, mentions: Path, limit: int) -> tuple[W
     words, matrix = read_vectors(path, encoding, limit, _TrainWords(mentions))
     cased = sum(word != word.lower() for word in words)
     return WordFeaturiser(words, lowercase=cased <= _CASED_SHARE * len(words)), matrix
+
+
+def _from_transformer(folder: Path) -> tuple[PieceFeaturiser, np.ndarray]:
+    from dsre_model.encoders.transformer import pretrained
+
+    tokenizer = pretrained("AutoTokenizer", folder).backend_tokenizer
+    matrix = pretrained("AutoModel", folder).get_input_embeddings().weight.detach().numpy()
+    pieces = [tokenizer.id_to_token(number) or "" for number in range(len(matrix))]
+    return PieceFeaturiser(pieces, lowercase=False, tokenizer=tokenizer.to_str()), matrix
 
 
 def _coverage(bags: pa.Table, featuriser: WordFeaturiser, vectors: Path | None) -> dict[str, float]:

@@ -3,7 +3,9 @@
 import codecs
 import difflib
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from datetime import date
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -25,7 +27,7 @@ from dsre.storage.readers.dates import parse_date
 from dsre.storage.readers.files import find_files
 from dsre_model.settings import require
 
-_INPUTS = ("kb", "entities", "corpus", "train", "val", "test", "relations", "vectors", "predictions")
+_INPUTS = ("kb", "entities", "corpus", "train", "val", "test", "relations", "vectors", "predictions", "rejected")
 _COLUMNS = {
     "kb": ("head", "relation", "tail"),
     "entities": ("id", "name", "aliases", "type"),
@@ -39,12 +41,40 @@ _FREEBASE_TYPES = [
     "/location/location",
 ]
 
+NER_TYPES = {
+    **dict.fromkeys(["PERSON", "PER"], "person"),
+    **dict.fromkeys(["GPE", "LOC"], "location"),
+    "ORG": "organization",
+    "WORK_OF_ART": "work",
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How text becomes mentions. A model keeps that of its training."""
+
+    language: str = "en"
+    require_capital: bool = True
+    paragraph_per_line: bool = False
+    max_sentence_tokens: int = 1000
+    max_sentence_entities: int = 30
+
 
 def _existing_file(path: Path, info: ValidationInfo) -> Path:
     path = (info.context or Path()) / path.expanduser()
     require(not path.is_dir(), f"{path} is a folder. Give one file")
     require(path.is_file(), f"{path} does not exist. Paths start from the folder of the config")
     return path
+
+
+def spacy_folder(name: str, base: Path) -> str:
+    """The folder of a spaCy pipeline, given as that or as an installed package. spaCy itself is slow to import."""
+    folder = base / Path(name).expanduser()
+    if not folder.is_dir() and name.isidentifier() and (package := find_spec(name)) and package.origin:
+        folder = next(Path(package.origin).parent.glob("*/config.cfg"), folder / "config.cfg").parent
+    remedy = "Install one, as with `python -m spacy download en_core_web_sm`, or give its folder"
+    require((folder / "config.cfg").is_file(), f"{name} is not a spaCy pipeline. {remedy}")
+    return str(folder.absolute())
 
 
 def _codec(name: str) -> str:
@@ -84,7 +114,7 @@ def _columns(tables: Any) -> Any:
     return {name: known_keys(table, _COLUMNS[name]) for name, table in known_keys(tables, _COLUMNS).items()}
 
 
-def _hyphenated(choice: Any) -> str:
+def hyphenated(choice: Any) -> str:
     return str(choice).strip().lower().replace("_", "-")
 
 
@@ -170,12 +200,18 @@ class AlignSettings(_Section):
     start_date: Day | None = None
     end_date: Day | None = None
     never_match: Texts = []
-    shared_names: Annotated[Literal["skip", "best-known"], BeforeValidator(_hyphenated)] = "skip"
+    shared_names: Annotated[Literal["skip", "best-known"], BeforeValidator(hyphenated)] = "skip"
     max_na_ratio: Annotated[float, Field(ge=0)] = 10.0  # NA pairs kept in train, for each related pair
     require_capital: bool = True
     paragraph_per_line: bool = False
     max_sentence_tokens: Count = 1000
     max_sentence_entities: Count = 30  # a sentence gives a mention for each ordered pair, so lists would flood the data
+    ner: Annotated[Text, AfterValidator(lambda name, info: spacy_folder(name, info.context or Path()))] | None = None
+    ner_types: dict[Text, Text] = NER_TYPES
+
+    @property
+    def needs_dates(self) -> bool:
+        return bool(self.split_date or self.start_date or self.end_date)
 
     @model_validator(mode="after")
     def _leaves_train(self) -> Self:
@@ -188,7 +224,7 @@ class AlignSettings(_Section):
 class IngestSettings(_Section):
     val_share: Share = 0.1
     check_names: bool = True
-    protocol: Annotated[Literal["strict", "paper"], BeforeValidator(_hyphenated)] = "strict"
+    protocol: Annotated[Literal["strict", "paper"], BeforeValidator(hyphenated)] = "strict"
     max_sentence_tokens: Count = 1000
 
 
@@ -197,6 +233,25 @@ class PreprocessSettings(_Section):
     word_size: Count = 50
     min_count: Count = 5
     word2vec_epochs: Count = 5
+
+
+class ExtractSettings(_Section):
+    """Its paths stay as typed, so that a file which is not there yet stops no training."""
+
+    corpus: Texts = []
+    model: Text | None = None
+    out: Text = "facts.parquet"
+    min_precision: Annotated[float, Field(gt=0, le=1)] | None = None
+    min_confidence: Annotated[float, Field(ge=0, le=1)] | None = None
+    new_only: bool = False
+    rejected: Texts = []
+    ner: Text | None = None
+    evidence: Count = 3
+
+    @model_validator(mode="after")
+    def _one_threshold(self) -> Self:
+        require(None in (self.min_precision, self.min_confidence), "give min_precision or min_confidence, not both")
+        return self
 
 
 class RunSettings(_Section):
@@ -211,7 +266,13 @@ class Config(_Section):
     ingest: IngestSettings = Field(default_factory=IngestSettings)
     preprocess: PreprocessSettings = Field(default_factory=PreprocessSettings)
     train: dict[str, Any] = {}
+    extract: ExtractSettings = Field(default_factory=ExtractSettings)
     run: RunSettings = Field(default_factory=RunSettings)
+
+    @property
+    def reading(self) -> Reading:
+        shared = self.align.model_dump(include=set(Reading.__annotations__))
+        return Reading(language=self.data.language, **shared)
 
     @model_validator(mode="after")
     def _no_idle_section(self) -> Self:

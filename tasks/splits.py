@@ -4,7 +4,7 @@ from hashlib import blake2b
 
 import polars as pl
 
-PAIR = ["head_id", "tail_id"]
+from dsre_model.schema import PAIR
 
 
 def pair_draws(pairs: pl.DataFrame) -> pl.Series:

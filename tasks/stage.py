@@ -5,10 +5,11 @@ to run, so a cached rerun loads no torch or spaCy. Prefect's own cache is off, b
 """
 
 import importlib
+import inspect
 import json
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
@@ -42,6 +43,7 @@ class Job:
     arguments: Mapping[str, Any]  # they all go into the key
     label: str = ""  # tells the jobs of one stage apart
     force: bool = False
+    hints: Mapping[str, Any] = field(default_factory=dict)  # more arguments, which save work and change no result
 
     @property
     def title(self) -> str:
@@ -60,21 +62,37 @@ class Job:
     def produce(self) -> Output:
         started, recipe = time.perf_counter(), self.recipe()
         folder = self.workspace.output_folder(self.stage, recipe["key"])
-        with self.workspace.lock(f"{self.stage}-{recipe['key']}"):
-            if found := self.cached(recipe["key"]):
-                return found
-            with publishing(folder) as partial, working_on(self.title), rare_collections():
-                function = getattr(importlib.import_module(f"dsre.tasks.{self.stage}"), self.stage)
-                function(**self.arguments, output=partial)
-                if describe_argument(self.arguments) != recipe["inputs"]:
-                    raise DsreError(f"An input changed while {self.stage} was reading it.\nRun again once it is whole.")
-                manifest = recipe | {
-                    "created": datetime.now(UTC).isoformat(timespec="seconds"),
-                    "seconds": time.perf_counter() - started,
-                    "files": folder_digests(partial),
-                }
-                write_json(partial / MANIFEST, manifest)
+        try:
+            with self.workspace.lock(f"{self.stage}-{recipe['key']}"):
+                if found := self.cached(recipe["key"]):
+                    return found
+                manifest = self._make(folder, recipe, started)
+        except OSError as error:
+            raise DsreError(
+                f"{self.title} could not use the disk: {error}.\n"
+                "If it is full, free some space, as `dsre clean` does. The next run keeps what was finished."
+            ) from error
         return Output(self.stage, folder, manifest, False, time.perf_counter() - started)
+
+    def _make(self, folder: Path, recipe: dict[str, Any], started: float) -> dict[str, Any]:
+        checkpoint = folder.with_suffix(".checkpoint")  # unlike the partial output, it outlives a failure
+        if self.force:
+            checkpoint.unlink(missing_ok=True)
+        with publishing(folder) as partial, working_on(self.title), rare_collections():
+            function = getattr(importlib.import_module(f"dsre.tasks.{self.stage}"), self.stage)
+            resumable = {"checkpoint": checkpoint} if "checkpoint" in inspect.signature(function).parameters else {}
+            function(**self.arguments, **self.hints, **resumable, output=partial)
+            if describe_argument(self.arguments) != recipe["inputs"]:
+                checkpoint.unlink(missing_ok=True)
+                raise DsreError(f"An input changed while {self.stage} was reading it.\nRun again once it is whole.")
+            manifest = recipe | {
+                "created": datetime.now(UTC).isoformat(timespec="seconds"),
+                "seconds": time.perf_counter() - started,
+                "files": folder_digests(partial),
+            }
+            write_json(partial / MANIFEST, manifest)
+        checkpoint.unlink(missing_ok=True)
+        return manifest
 
 
 def as_task(job: Job, work: Callable[[], Output]) -> "Task[[], Any]":

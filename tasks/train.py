@@ -2,9 +2,10 @@
 
 import os
 import platform
+import shutil
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,12 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from dsre.storage.workspace import read_json, write_json
+from dsre.tasks.settings import Reading
 from dsre_model.baselines.settings import BaselineSettings
 from dsre_model.features.words import WordFeaturiser
-from dsre_model.model import Model
+from dsre_model.model import Model, Settings
 from dsre_model.progress import current_work
-from dsre_model.schema import read_table
-from dsre_model.settings import ModelSettings
+from dsre_model.schema import PAIR, read_table
 
 
 def train(
@@ -28,18 +29,28 @@ def train(
     vocabulary: Path,
     embeddings: Path,
     relations: Path,
-    settings: ModelSettings | BaselineSettings,
+    names: Path,
+    reading: Reading,
+    kb: Path | None,
+    pretrained: Path | None,
+    settings: Settings,
     own_files: Mapping[str, Path],  # those that the settings name, so that their content is in the key
     fold: tuple[int, int] | None,
+    checkpoint: Path,
     output: Path,
 ) -> None:
-    """With `fold`, that part of train validates in place of val."""
+    """With `fold`, that part of train validates in place of val. `pretrained` is the output of that stage."""
     bags = _folded(read_table(train_bags), *fold) if fold else (read_table(train_bags), read_table(val_bags))
     device = _device(settings)
+    if pretrained and not isinstance(settings, BaselineSettings):
+        settings = replace(settings, transformer=str(pretrained))
     with _turn_on(device):
         model = Model.untrained(WordFeaturiser.load(vocabulary), np.load(embeddings), read_json(relations), settings)
-        history = model.fit(*bags, label=current_work())
+        history = model.fit(*bags, label=current_work(), kb=kb and read_table(kb), checkpoint=checkpoint)
         model.save(output / "model")
+    # With these, the folder is all that it takes to read raw text.
+    shutil.copyfile(names, output / "model" / names.name)
+    write_json(output / "model" / "reading.json", asdict(reading))
     seconds = sum(epoch.seconds for epoch in history.epochs)
     metrics = {
         "best_epoch": history.best_epoch,
@@ -54,7 +65,7 @@ def train(
 def _folded(bags: pa.Table, number: int, parts: int) -> tuple[pa.Table, pa.Table]:
     import polars as pl
 
-    from dsre.tasks.splits import PAIR, pair_draws
+    from dsre.tasks.splits import pair_draws
 
     # The draw's last bits, since its first ones have chosen the split.
     draws = pair_draws(pl.DataFrame(bags.select(PAIR))).to_numpy()
@@ -62,7 +73,7 @@ def _folded(bags: pa.Table, number: int, parts: int) -> tuple[pa.Table, pa.Table
     return bags.filter(~validates), bags.filter(validates)
 
 
-def _device(settings: ModelSettings | BaselineSettings) -> str:
+def _device(settings: Settings) -> str:
     if isinstance(settings, BaselineSettings):
         return "cpu"
     from dsre_model.devices import choose_device

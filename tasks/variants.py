@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,30 +11,54 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from dsre.tasks.config import explain
-from dsre.tasks.settings import Count, known_keys, one_of
+from dsre.tasks.settings import Count, hyphenated, known_keys, one_of
 from dsre_model.baselines.settings import BASELINE_PRESETS, BaselineSettings
 from dsre_model.errors import DsreError
 from dsre_model.parts import own_files, with_files
-from dsre_model.settings import PARTS, PRESETS, ModelSettings, require
+from dsre_model.settings import (
+    ENSEMBLE_PRESETS,
+    PARTS,
+    PRESETS,
+    EnsembleSettings,
+    ModelSettings,
+    NetworkSettings,
+    require,
+)
 
-ALL_PRESETS: dict[str, ModelSettings | BaselineSettings] = {**PRESETS, **BASELINE_PRESETS}
-DEFAULT_MODELS = ("rank-ave", "rank-att", "rank-cost", "pcnn-att")
+Settings = NetworkSettings | BaselineSettings
 
-_NETWORK_SETTINGS = [*(field.name for field in fields(ModelSettings)), "word_size"]
-_BASELINE_SETTINGS = [field.name for field in fields(BaselineSettings)]
+ALL_PRESETS: dict[str, Settings] = {**ENSEMBLE_PRESETS, **PRESETS, **BASELINE_PRESETS}
+DEFAULT_MODELS = ("rank-ave", "rank-att", "rank-cost", "pcnn-att", "dsre")
+
+_KEYS: dict[type, list[str]] = {
+    **{kind: [*(field.name for field in fields(kind)), "word_size"] for kind in (ModelSettings, EnsembleSettings)},
+    BaselineSettings: [field.name for field in fields(BaselineSettings)],
+}
+_NETWORK_KEYS = list(dict.fromkeys(_KEYS[ModelSettings] + _KEYS[EnsembleSettings]))
 _CHOICES = (*PARTS, "extraction", "activation", "device")
 _MOST_TRAININGS = 10_000
-_network = TypeAdapter(ModelSettings).validate_python
-_baseline = TypeAdapter(BaselineSettings).validate_python
+_validators = {kind: TypeAdapter[Any](kind).validate_python for kind in _KEYS}
 _count = TypeAdapter[int](Count).validate_python
 
 
 @dataclass(frozen=True)
 class Training:
     variant: str
-    settings: ModelSettings | BaselineSettings
+    settings: Settings
     word_size: int | None = None  # in place of [preprocess]'s
     fold: tuple[int, int] | None = None  # the part of train that validates, from 1, and how many parts there are
+
+    @property
+    def vocabulary(self) -> tuple[int | None, str | None]:
+        """Trainings that agree in this share their bags."""
+        settings = self.settings
+        if isinstance(settings, NetworkSettings) and settings.encoder == "transformer":
+            return None, settings.transformer
+        return self.word_size, None
+
+    @property
+    def reads_kb(self) -> bool:
+        return isinstance(self.settings, EnsembleSettings) and self.settings.graph_hops > 0
 
 
 def choose_trainings(
@@ -63,15 +87,11 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def hyphenated(name: object) -> str:
-    return str(name).strip().lower().replace("_", "-")
-
-
 def _trainings(
     train: Mapping[str, Any], folder: Path, variants: Mapping[str, Mapping[str, Any]] | None, given: dict[str, Any]
 ) -> Iterator[tuple[str, Training]]:
     plain = {key: value for key, value in train.items() if not isinstance(value, dict)}
-    common = known_keys(plain, ["models", "seeds", "cross_validation", *_NETWORK_SETTINGS])
+    common = known_keys(plain, ["models", "seeds", "cross_validation", *_NETWORK_KEYS])
     tables = variants or dict(_table(key, value) for key, value in train.items() if isinstance(value, dict))
     own = [name for name in tables if name not in ALL_PRESETS]
     names = listed(given.pop("models", common.pop("models", own or DEFAULT_MODELS)))
@@ -88,10 +108,8 @@ def _trainings(
     for name in names:
         table = dict(tables.get(name, {}))
         preset = ALL_PRESETS[table.pop("preset", name)]
-        is_network = isinstance(preset, ModelSettings)
-        chosen = (
-            {key: value for key, value in common.items() if is_network or key in ("epochs", "seed")} | table | given
-        )
+        takes = _KEYS[type(preset)] if isinstance(preset, NetworkSettings) else ("epochs", "seed")
+        chosen = {key: value for key, value in common.items() if key in takes} | table | given
         grid = {key: value for key, value in chosen.items() if isinstance(value, list)}
         count = math.prod(map(len, grid.values())) * len(folds) * len(names)
         require(count > 0, "a list of values is empty. Give one at least")
@@ -102,7 +120,7 @@ def _trainings(
             repeat = [varied.pop("seed", ""), f"fold={fold[0]}" if fold else ""]
             variant, settings = " ".join([name, *varied.values()]), asdict(preset) | chosen | point
             word_size = _count(settings.pop("word_size")) if "word_size" in settings else None
-            checked = _network_settings(settings, folder) if is_network else _baseline(settings)
+            checked = _checked(type(preset), settings, folder)
             yield " ".join([variant, *filter(None, repeat)]), Training(variant, checked, word_size, fold)
 
 
@@ -118,14 +136,18 @@ def _table(key: str, table: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
         require(name not in ALL_PRESETS, f"{name} is a preset's name. Give the variant another")
         require(bool(re.fullmatch(r"\w[\w.+-]*", name)), f"{key!r} cannot name a variant. Use letters, digits and -")
         preset = one_of(hyphenated(preset), ALL_PRESETS, "preset")
-    settings = known_keys(table, ["preset", *(_NETWORK_SETTINGS if preset in PRESETS else _BASELINE_SETTINGS)])
+    settings = known_keys(table, ["preset", *_KEYS[type(ALL_PRESETS[preset])]])
     return name, settings | {"preset": preset}
 
 
-def _network_settings(values: dict[str, Any], folder: Path) -> ModelSettings:
-    choices = {key: hyphenated(values[key]) for key in _CHOICES if ":" not in str(values[key])}
-    settings = _network(values | choices)
-    files = {kind: folder / path.expanduser() for kind, path in own_files(settings).items()}
+def _checked(kind: type, values: dict[str, Any], folder: Path) -> Settings:
+    choices = {key: hyphenated(values[key]) for key in _CHOICES if key in values and ":" not in str(values[key])}
+    settings = _validators[kind](values | choices)
+    if isinstance(settings, BaselineSettings):
+        return settings
+    if (local := folder / Path(settings.transformer).expanduser()).is_dir():
+        settings = replace(settings, transformer=str(local.absolute()))
+    files = {part: folder / path.expanduser() for part, path in own_files(settings).items()}
     for path in files.values():
         require(path.is_file(), f"{path} does not exist. Paths start from the folder of the config")
     return with_files(settings, files)

@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from dsre_model.baselines.settings import BaselineSettings
+from dsre_model.features.bags import singles
 from dsre_model.features.sparse import SparseBags, common_features, sparse_bags
 from dsre_model.metrics import correct_candidates, facts_of
+from dsre_model.training import Lesson
 
 
-class Learner(ABC):
+class LinearLearner(ABC):
     stored: tuple[str, ...] = ("features", "weights")
 
     def __init__(self, relations: Sequence[str], settings: BaselineSettings) -> None:
@@ -19,19 +21,27 @@ class Learner(ABC):
         self.features = np.zeros(0, np.uint64)
         self.weights: np.ndarray = np.zeros((0, 1 + len(relations)), np.float32)  # (features, classes)
 
-    def epochs(self, bags: pa.Table, progress: object = None) -> Iterator[tuple[float, int]]:
-        """Train afresh. After each epoch the model can be scored, and this yields the loss and the mentions seen."""
-        self.features = common_features(bags, self.settings.min_feature_count, self.settings.max_features)
-        self.weights = np.zeros((len(self.features), 1 + len(self.relations)), np.float32)
+    def epochs(self, lesson: Lesson) -> Iterator[tuple[float, int]]:
+        bags = lesson.bags
+        if not lesson.done:
+            self.features = common_features(bags, self.settings.min_feature_count, self.settings.max_features)
+            self.weights = np.zeros((len(self.features), 1 + len(self.relations)), np.float32)
         sparse = sparse_bags(bags, self.features)
         facts = correct_candidates(bags, self.relations, facts_of(bags))
         labels = np.column_stack([~facts.any(axis=1), facts])
-        for loss in self._losses(sparse, labels, np.random.default_rng(self.settings.seed)):
+        for loss in self._losses(sparse, labels, lesson):
             yield loss, sparse.mentions.shape[0]
 
     def score_bags(self, bags: pa.Table) -> np.ndarray:
         """(bags, relations)."""
         return self._scores(sparse_bags(bags, self.features)).astype(np.float32)
+
+    def score_sentences(self, bags: pa.Table) -> np.ndarray:
+        return self.score_bags(singles(bags))
+
+    def match_sentences(self, bags: pa.Table) -> np.ndarray:
+        logits = sparse_bags(bags, self.features).mentions @ self.weights
+        return logits[:, 1:] - logits[:, :1]
 
     def state(self) -> dict[str, np.ndarray]:
         return {name: getattr(self, name).copy() for name in self.stored}
@@ -41,7 +51,7 @@ class Learner(ABC):
             setattr(self, name, state[name].copy())
 
     @abstractmethod
-    def _losses(self, bags: SparseBags, labels: np.ndarray, rng: np.random.Generator) -> Iterator[float]:
+    def _losses(self, bags: SparseBags, labels: np.ndarray, lesson: Lesson) -> Iterator[float]:
         """Train an epoch for each loss. `labels` is (bags, classes)."""
 
     @abstractmethod

@@ -12,36 +12,38 @@ from numba import njit
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax
 
-from dsre_model.baselines.linear import Learner
+from dsre_model.baselines.linear import LinearLearner
 from dsre_model.baselines.logistic import LogisticRegression
 from dsre_model.baselines.settings import BaselineSettings
 from dsre_model.features.sparse import SparseBags
+from dsre_model.training import Lesson
 
 _PASSES = 2  # over its mentions, each time a mention classifier is trained
 _AT_LEAST_ONE = 5.0  # the first bag classifiers' logit for a relation that is present; its negative if not
 
 
-class Miml(Learner):
-    stored = (*Learner.stored, "ties", "biases")
+class Miml(LinearLearner):
+    stored = (*LinearLearner.stored, "ties", "biases")
 
     def __init__(self, relations: Sequence[str], settings: BaselineSettings) -> None:
         super().__init__(relations, settings)
         self.ties, self.biases = _at_least_one(len(relations))
 
-    def _losses(self, bags: SparseBags, labels: np.ndarray, rng: np.random.Generator) -> Iterator[float]:
+    def _losses(self, bags: SparseBags, labels: np.ndarray, lesson: Lesson) -> Iterator[float]:
         """The loss is the latent classes' cross-entropy, by classifiers that didn't train on their bags."""
-        fold_of_mention = (rng.permutation(len(bags)) % self.settings.folds)[bags.bag_of_mention]
-        facts = np.ascontiguousarray(labels[:, 1:])
-        self.ties, self.biases = _at_least_one(len(self.relations))
-        rows, classes = np.nonzero(labels[bags.bag_of_mention])  # at first a mention has all the labels of its bag
-        log_probabilities = self._fit_mentions(bags, rows, classes, fold_of_mention, rng)
-        every = np.arange(len(fold_of_mention))
-        for _ in range(self.settings.epochs):
+        rng, kept, facts = lesson.rng, lesson.kept, np.ascontiguousarray(labels[:, 1:])
+        if not lesson.done:
+            kept["folds"] = (rng.permutation(len(bags)) % self.settings.folds)[bags.bag_of_mention]
+            self.ties, self.biases = _at_least_one(len(self.relations))
+            rows, classes = np.nonzero(labels[bags.bag_of_mention])  # at first a mention has all the labels of its bag
+            kept["log_probabilities"] = self._fit_mentions(bags, rows, classes, kept["folds"], rng)
+        every = np.arange(len(kept["folds"]))
+        for _ in range(lesson.done, self.settings.epochs):
             shuffled = np.lexsort((rng.random(len(every)), bags.bag_of_mention))
-            latent = infer(log_probabilities, bags.offsets, shuffled, facts, self.ties, self.biases)
-            log_probabilities = self._fit_mentions(bags, every, latent, fold_of_mention, rng)
+            latent = infer(kept["log_probabilities"], bags.offsets, shuffled, facts, self.ties, self.biases)
+            kept["log_probabilities"] = self._fit_mentions(bags, every, latent, kept["folds"], rng)
             self.ties, self.biases = fit_bag_classifiers(self._present(bags, latent), facts)
-            yield -float(log_probabilities[every, latent].mean())
+            yield -float(kept["log_probabilities"][every, latent].mean())
 
     def _fit_mentions(
         self, bags: SparseBags, rows: np.ndarray, classes: np.ndarray, folds: np.ndarray, rng: np.random.Generator

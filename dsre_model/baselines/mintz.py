@@ -6,19 +6,20 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
-from dsre_model.baselines.linear import Learner
+from dsre_model.baselines.linear import LinearLearner
 from dsre_model.baselines.logistic import LogisticRegression
 from dsre_model.features.sparse import SparseBags
+from dsre_model.training import Lesson
 
 
-class Mintz(Learner):
-    def _losses(self, bags: SparseBags, labels: np.ndarray, rng: np.random.Generator) -> Iterator[float]:
+class Mintz(LinearLearner):
+    def _losses(self, bags: SparseBags, labels: np.ndarray, lesson: Lesson) -> Iterator[float]:
         """A bag is one example for each of its labels."""
         inputs, (rows, classes) = _pooled(bags), np.nonzero(labels)
         regression = LogisticRegression(self.weights.shape, self.settings.learning_rate)
-        self.weights = regression.weights
-        for _ in range(self.settings.epochs):
-            yield regression.learn(inputs, rows, classes, rng)
+        regression.weights, regression.squares = self.weights, lesson.kept.setdefault("squares", regression.squares)
+        for _ in range(lesson.done, self.settings.epochs):
+            yield regression.learn(inputs, rows, classes, lesson.rng)
 
     def _scores(self, bags: SparseBags) -> np.ndarray:
         return softmax(_pooled(bags) @ self.weights, axis=1)[:, 1:]

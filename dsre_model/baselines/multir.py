@@ -5,17 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 from numba import njit
 
-from dsre_model.baselines.linear import Learner
+from dsre_model.baselines.linear import LinearLearner
 from dsre_model.features.sparse import SparseBags
+from dsre_model.training import Lesson
 
 
-class MultiR(Learner):
-    def _losses(self, bags: SparseBags, labels: np.ndarray, rng: np.random.Generator) -> Iterator[float]:
+class MultiR(LinearLearner):
+    def _losses(self, bags: SparseBags, labels: np.ndarray, lesson: Lesson) -> Iterator[float]:
         """The loss is the share of bags whose OR was wrong. The model is the mean of the weights over all steps."""
         matrix = bags.mentions.indptr.astype(np.int64), bags.mentions.indices.astype(np.int32, copy=False)
-        current, timed_updates = np.zeros_like(self.weights), np.zeros(self.weights.shape)
-        for epoch in range(self.settings.epochs):
-            order, steps = rng.permutation(len(bags)), epoch * len(bags)
+        current = lesson.kept.setdefault("current", np.zeros_like(self.weights))
+        timed_updates = lesson.kept.setdefault("timed_updates", np.zeros(self.weights.shape))
+        for epoch in range(lesson.done, self.settings.epochs):
+            order, steps = lesson.rng.permutation(len(bags)), epoch * len(bags)
             mistakes = _learn(*matrix, bags.offsets, labels, order, current, timed_updates, steps)
             self.weights = (current - timed_updates / (steps + len(bags))).astype(np.float32)
             yield mistakes / len(bags)

@@ -9,7 +9,7 @@ from torch.nn import functional
 from dsre_model.batches import Ranges, Sentences
 from dsre_model.devices import uses_kernels
 from dsre_model.features.words import MAX_DISTANCE, PAD, SEGMENTS
-from dsre_model.settings import ModelSettings
+from dsre_model.settings import NetworkSettings
 
 _INITIAL_RANGE = 0.191
 
@@ -38,23 +38,23 @@ def encode(sentences: Sentences, words: Tensor, heads: Tensor, tails: Tensor, fi
 class PiecewiseCNN(nn.Module):
     segments = SEGMENTS
 
-    def __init__(self, word_vectors: Tensor, settings: ModelSettings) -> None:
+    def __init__(self, word_vectors: Tensor, settings: NetworkSettings) -> None:
         super().__init__()
 
         def uniform(*shape: int) -> nn.Parameter:
             return nn.Parameter(torch.empty(shape).uniform_(-_INITIAL_RANGE, _INITIAL_RANGE))
 
-        self.words = nn.Parameter(word_vectors.clone())
+        self.words = nn.Parameter(word_vectors.clone())  # empty if `forward` is given them
         self.heads = uniform(2 * MAX_DISTANCE + 1, settings.position_size)
         self.tails = uniform(2 * MAX_DISTANCE + 1, settings.position_size)
         self.filters = uniform(settings.filters, settings.window, word_vectors.shape[1] + 2 * settings.position_size)
         self.bias = nn.Parameter(torch.zeros(settings.filters))
         self.size = self.segments * settings.filters
 
-    def forward(self, sentences: Sentences) -> Tensor:
+    def forward(self, sentences: Sentences, words: Tensor | None = None) -> Tensor:
         """(mentions, size)."""
-        weights = (self.words, self.heads, self.tails, self.filters, self.bias)
-        if uses_kernels(self.words):
+        weights = (self.words if words is None else words, self.heads, self.tails, self.filters, self.bias)
+        if uses_kernels(self.bias):
             from dsre_model.encoders import kernels
 
             return kernels.encode(sentences, *weights)
@@ -66,10 +66,7 @@ class CNN(PiecewiseCNN):
 
     segments = 1
 
-    def forward(self, sentences: Sentences) -> Tensor:
+    def forward(self, sentences: Sentences, words: Tensor | None = None) -> Tensor:
         starts, lengths = sentences.segment_starts, sentences.segment_lengths
         whole = torch.where(lengths[:, -1:] > 0, starts[:, -1:] + lengths[:, -1:] - starts[:, :1], 0)
-        return super().forward(replace(sentences, segment_starts=starts[:, :1], segment_lengths=whole))
-
-
-ENCODERS = {"pcnn": PiecewiseCNN, "cnn": CNN}
+        return super().forward(replace(sentences, segment_starts=starts[:, :1], segment_lengths=whole), words)

@@ -79,7 +79,8 @@ class _Encode(torch.autograd.Function):
         side_by_side(lambda share: unpool(*shared, bounds[share], bounds[share + 1], *own[share]), range(_SHARES))
 
         to_words = torch.zeros_like(tables[0])
-        sum_by_word(to_words.numpy(), rows, to_tokens)
+        if ctx.needs_input_grad[1]:
+            sum_by_word(to_words.numpy(), rows, to_tokens)
         to_words[0] = 0  # PAD stays a zero vector
         to_heads, to_tails, to_filters, to_bias = (tensor.sum(0) for tensor in sums)
         to_words, to_heads, to_tails = (

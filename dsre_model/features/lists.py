@@ -20,5 +20,10 @@ def unnest(lists: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     return lists.flatten(), lists.value_lengths().to_numpy().astype(np.int64)
 
 
+def flattened(lists: pa.ChunkedArray) -> np.ndarray:
+    """The values of lists of lists."""
+    return unnest(unnest(lists)[0])[0].to_numpy()
+
+
 def nest(values: pa.Array | np.ndarray, lengths: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(pa.array(offsets_of(lengths), pa.int32()), values)

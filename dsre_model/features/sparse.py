@@ -5,14 +5,14 @@ A feature is known by a 64-bit hash of its template's name and its values. The n
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from hashlib import blake2b
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array, vstack
 
-from dsre_model.features.lists import concatenated_ranges, offsets_of, unnest
+from dsre_model.features.keys import mixed, text_key, text_keys
+from dsre_model.features.lists import concatenated_ranges, flattened, offsets_of, unnest
 from dsre_model.features.words import PAD, SEGMENTS
 from dsre_model.schema import TYPE_COLUMNS
 
@@ -75,11 +75,11 @@ def _features(bags: pa.Table) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     token_ids, lengths = unnest(sentences)
     tokens, bounds = token_ids.to_numpy(), offsets_of(lengths)
     starts, ends = (
-        _flat(bags[name]).reshape(-1, SEGMENTS) + bounds[:-1, None] for name in ("segment_starts", "segment_ends")
+        flattened(bags[name]).reshape(-1, SEGMENTS) + bounds[:-1, None] for name in ("segment_starts", "segment_ends")
     )
     first_start, second_start, first_end, second_end = starts[:, 1], starts[:, 2], ends[:, 0], ends[:, 1]
-    order = _flat(bags["head_distances"])[first_start] == 0
-    head_type, tail_type = (np.repeat(_type_keys(bags[name]), sizes) for name in TYPE_COLUMNS)
+    order = flattened(bags["head_distances"])[first_start] == 0
+    head_type, tail_type = (np.repeat(text_keys(bags[name].fill_null("")), sizes) for name in TYPE_COLUMNS)
     types = _key("types", order, head_type, tail_type)
 
     def word_at(places: np.ndarray) -> np.ndarray:
@@ -120,24 +120,8 @@ def _features(bags: pa.Table) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             yield every, _key(f"{side} {step}", types, words)
 
 
-def _flat(column: pa.ChunkedArray) -> np.ndarray:
-    return unnest(unnest(column)[0])[0].to_numpy()
-
-
-def _type_keys(types: pa.ChunkedArray) -> np.ndarray:
-    """No type is a type of its own."""
-    distinct = types.combine_chunks().fill_null("").dictionary_encode()
-    return np.array(list(map(_text_key, distinct.dictionary.to_pylist())), np.uint64)[distinct.indices.to_numpy()]
-
-
-def _text_key(text: str) -> int:
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest())
-
-
 def _key(template: str, *values: np.ndarray) -> np.ndarray:
-    keys = np.full(len(values[0]), _text_key(template), np.uint64)
+    keys = np.full(len(values[0]), text_key(template), np.uint64)
     for value in values:
-        keys ^= value.astype(np.uint64)
-        keys *= np.uint64(0x9E3779B97F4A7C15)  # odd, so no two keys merge
-        keys ^= keys >> np.uint64(29)
+        keys = mixed(keys ^ value.astype(np.uint64))
     return keys

@@ -1,11 +1,12 @@
-"""From mentions to bags: token ids, distances to the two entities, and the three segments."""
+"""From mentions to bags: token ids and marks, distances to the two entities, and the three segments."""
 
 import json
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,7 @@ from dsre_model.schema import BAGS, SPAN_COLUMNS, TYPE_COLUMNS
 PAD, UNK, FIRST_WORD = 0, 1, 2
 MAX_DISTANCE = 30
 SEGMENTS = 3
+CAPITAL, DIGIT, IN_BOTH_NAMES = MARKS = (1, 2, 4)  # what a token's id may not tell
 MENTIONS_AT_ONCE = 20_000  # their tokens pass through 64-bit arrays
 
 _PER_PAIR = ("head_id", "tail_id", "relations", *TYPE_COLUMNS)
@@ -59,12 +61,15 @@ class WordFeaturiser:
         tokens, lengths = unnest(mentions["tokens"])
         spans = np.stack([mentions[name].to_numpy() for name in SPAN_COLUMNS], axis=1).astype(np.int64)
         starts, ends = spans[:, 0::2], spans[:, 1::2]
+        if tokens.null_count:
+            raise DsreError("A mention has a token that is null.\nGive lists of strings.")
         if not ((starts >= 0) & (starts < ends) & (ends <= lengths[:, None])).all():
             raise DsreError("A mention has a span that is empty or outside its tokens. Spans are half-open.")
-        token_ids, lengths, spans = self._token_ids(tokens, lengths, spans)
+        token_ids, marks, lengths, spans = self._token_ids(tokens.dictionary_encode(), lengths, spans)
         segment_starts, segment_ends = _segments(lengths, spans)
         features = {
             "token_ids": nest(token_ids, lengths),
+            "marks": nest(marks, lengths),
             "head_distances": nest(_distances(lengths, spans[:, 0], spans[:, 1]), lengths),
             "tail_distances": nest(_distances(lengths, spans[:, 2], spans[:, 3]), lengths),
             "segment_starts": nest(segment_starts.ravel(), np.full(len(lengths), SEGMENTS)),
@@ -75,26 +80,61 @@ class WordFeaturiser:
             features[name] = mentions[name].cast(kind) if name in mentions.column_names else pa.nulls(len(spans), kind)
         return pa.table(features)
 
-    def _token_ids(
-        self, tokens: pa.Array, lengths: np.ndarray, spans: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _token_ids(self, tokens: pa.DictionaryArray, lengths: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, ...]:
         """Look up each distinct token once. A token may become several ids, so lengths and spans move."""
-        distinct = tokens.dictionary_encode()
-        ids, widths = unnest(pa.array(map(self.lookup, distinct.dictionary.to_pylist()), pa.list_(pa.int32())))
-        which = distinct.indices.to_numpy()
+        ids, widths = unnest(pa.array(map(self.lookup, tokens.dictionary.to_pylist()), pa.list_(pa.int32())))
+        which, marks = tokens.indices.to_numpy(), _marks(tokens, lengths, spans)
         if len(ids) == len(widths):
-            return ids.to_numpy()[which], lengths, spans
-        token_ids = nest(ids, widths).take(distinct.indices)
+            return ids.to_numpy()[which], marks, lengths, spans
+        token_ids = nest(ids, widths).take(tokens.indices)
         moved, offsets = token_ids.offsets.to_numpy().astype(np.int64), offsets_of(lengths)
-        first = offsets[:-1, None]
-        return token_ids.flatten().to_numpy(), np.diff(moved[offsets]), moved[first + spans] - moved[first]
+        first, marks = offsets[:-1, None], marks.repeat(widths[which])
+        return token_ids.flatten().to_numpy(), marks, np.diff(moved[offsets]), moved[first + spans] - moved[first]
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps({"lowercase": self.lowercase, "words": list(self.words)}), encoding="utf-8")
+        stored = {field.name: getattr(self, field.name) for field in fields(self)}
+        path.write_text(json.dumps(stored | {"words": list(self.words)}), encoding="utf-8")
 
-    @classmethod
-    def load(cls, path: Path) -> "WordFeaturiser":
-        return cls(**json.loads(path.read_bytes()))
+    @staticmethod
+    def load(path: Path) -> "WordFeaturiser":
+        stored = json.loads(path.read_bytes())
+        return (PieceFeaturiser if "tokenizer" in stored else WordFeaturiser)(**stored)
+
+
+@dataclass(frozen=True)
+class PieceFeaturiser(WordFeaturiser):
+    """A transformer's vocabulary, in which a token is one or more pieces."""
+
+    tokenizer: str  # as the tokenizers library saves it
+
+    @cached_property
+    def _cutter(self) -> Any:
+        from tokenizers import Tokenizer
+
+        cutter = Tokenizer.from_str(self.tokenizer)
+        cutter.no_padding()
+        cutter.no_truncation()
+        cutter.encode_special_tokens = True  # "[SEP]" in a user's text is text
+        return cutter
+
+    def lookup(self, token: str) -> list[int]:
+        pieces = self._cutter.encode(f" {token.replace('_', ' ').strip() or token}", add_special_tokens=False).ids
+        return [FIRST_WORD + piece for piece in pieces] or [UNK]
+
+
+def _marks(tokens: pa.DictionaryArray, lengths: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    def has(pattern: str) -> np.ndarray:
+        return pc.match_substring_regex(tokens.dictionary, pattern).to_numpy(zero_copy_only=False)
+
+    which, offsets = tokens.indices.to_numpy(), offsets_of(lengths)[:-1]
+    marks = (CAPITAL * has(r"^\p{Lu}") + DIGIT * has(r"\d")).astype(np.int8)[which]
+    sizes = (spans[:, 1::2] - spans[:, 0::2]).T
+    places = [concatenated_ranges(offsets + start, size) for start, size in zip(spans[:, 0::2].T, sizes, strict=True)]
+    mention = np.arange(len(lengths)) * len(tokens.dictionary)
+    words = [mention.repeat(size) + which[at] for at, size in zip(places, sizes, strict=True)]
+    for at, own, other in zip(places, words, words[::-1], strict=True):
+        marks[at[np.isin(own, other)]] |= IN_BOTH_NAMES
+    return marks
 
 
 def bagged(parts: Iterable[pa.Table]) -> pa.Table:

@@ -77,7 +77,11 @@ class Table:
 
 
 def markdown_text(text: object) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&#!~$]|\s", lambda m: " " if m[0].isspace() else f"&#{ord(m[0])};", str(text))
+    return re.sub(
+        r"[\\`*_\[\]<>|&#!~$]|(?<=:)/|(?<=www)\.|@|\s",
+        lambda m: " " if m[0].isspace() else f"&#{ord(m[0])};",
+        str(text),
+    )
 
 
 def markdown_table(rows: Sequence[Sequence[object]]) -> str:

@@ -14,7 +14,19 @@ from dsre.tasks.text.tokens import Tokens, tokenise
 from dsre_model.features.lists import concatenated_ranges, nest
 
 
+class Stranger(NamedTuple):
+    """A name that something other than the KB has found."""
+
+    paragraph: int
+    start: int  # characters, in the paragraph
+    end: int
+    id: str
+    name: str
+    type: str | None
+
+
 class Found(NamedTuple):
+    entities: pl.DataFrame  # id, name, type: the KB's, and then the strangers'
     sentences: pl.DataFrame  # paragraph, start in it, text, tokens
     # In the text's order: sentence, entity as in `Names.hits`, and start, end, char_start, char_end in the sentence
     occurrences: pl.DataFrame
@@ -24,10 +36,12 @@ class MentionFinder:
     def __init__(self, tokeniser: Tokeniser, names: Names) -> None:
         self.tokeniser, self.names = tokeniser, names
 
-    def find(self, paragraphs: Sequence[str], prefilter: bool = True) -> Found:
+    def find(self, paragraphs: Sequence[str], prefilter: bool = True, strangers: Sequence[Stranger] = ()) -> Found:
         """Every sentence, or with `prefilter` at least those with two names. Offsets are into the text as written."""
         characters = Characters(paragraphs)
-        hits = self.names.hits(characters)
+        hits, known = self.names.hits(characters), self.names.entities
+        if strangers:
+            hits, known = _with_strangers(characters, hits, known, strangers)
         whole = characters.starts[:-1], characters.starts[1:]
         stretches = promising(characters, hits, self.tokeniser) if prefilter else whole
         tokens = tokenise(characters, *stretches, self.tokeniser)
@@ -55,7 +69,24 @@ class MentionFinder:
             "char_start": starts - offsets[sentence],
             "char_end": ends - offsets[sentence],
         }
-        return Found(pl.DataFrame(sentences), pl.DataFrame(occurrences))
+        return Found(known, pl.DataFrame(sentences), pl.DataFrame(occurrences))
+
+
+def _with_strangers(
+    characters: Characters, hits: pl.DataFrame, entities: pl.DataFrame, strangers: Sequence[Stranger]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """They join the hits and the entities, unless they overlap a name of the KB."""
+    found = pl.DataFrame(strangers, dict.fromkeys(Stranger._fields[:3], pl.Int64) | entities.schema, orient="row")
+    found = found.with_columns(pl.col("start", "end") + pl.Series(characters.starts[found["paragraph"].to_numpy()]))
+    reach = np.maximum.accumulate(np.append(0, hits["end"].to_numpy()))
+    found = found.filter(
+        reach[hits["start"].to_numpy().searchsorted(found["end"].to_numpy())] <= found["start"].to_numpy()
+    )
+    found = found.with_columns(entity=pl.int_range(pl.len()) + len(entities)).with_columns(
+        pl.col("entity").first().over("id", "name", "type")
+    )
+    hits = pl.concat([hits, found.select(hits.columns)], how="vertical_relaxed").sort("start", "end")
+    return hits, pl.concat([entities, found.select(entities.columns)])
 
 
 def _matches(characters: Characters, hits: pl.DataFrame, tokens: Tokens) -> list[np.ndarray]:

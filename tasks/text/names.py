@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,8 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from dsre.tasks.text.characters import Characters, fold
 from dsre_model.features.lists import concatenated_ranges
+
+NAMES = "names.parquet"
 
 _BEST_KNOWN_LEAD = 2  # times the facts of any other bearer
 _NAMES_AT_ONCE = 100_000
@@ -36,6 +39,10 @@ def name_table(entities: pl.DataFrame, never_match: Sequence[str] = (), best_kno
         names = names.filter(pl.col("rival") | (pl.col("rival").sum().over("folded") != 1))
     names = names.filter(pl.col("is_alias") == pl.col("is_alias").min().over("folded"))
     return names.select("folded", "id", "name", "type", has_capital=pl.col("spelling").str.contains(r"^\p{Uppercase}"))
+
+
+def write_names(names: pl.DataFrame, folder: Path) -> None:
+    names.rechunk().write_parquet(folder / NAMES, row_group_size=1_000_000)  # the same bytes on any machine
 
 
 class Names:

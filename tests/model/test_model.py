@@ -11,10 +11,10 @@ from toy import FEATURISER, RELATIONS, mention, random_bags, random_mentions, to
 
 import dsre_model
 from dsre_model.batches import Sizes
-from dsre_model.descent import shuffled_batches
 from dsre_model.devices import plain_torch
 from dsre_model.errors import DsreError
 from dsre_model.metrics import Curve, correct_candidates, facts_of
+from dsre_model.passes import shuffled_batches
 from dsre_model.settings import PRESETS
 from dsre_model.steps import ReplayedStep, Step
 

@@ -1,0 +1,113 @@
+"""Any Hugging Face encoder, with the head between two @ and the tail between two #. A sentence is what the first of
+each comes out as."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dsre_model.batches import Ranges, Sentences
+from dsre_model.errors import DsreError
+from dsre_model.features.words import FIRST_WORD, MAX_DISTANCE
+from dsre_model.settings import NetworkSettings
+
+_MARKERS = "@#"
+_LONGEST_NAME = 40  # pieces; with the words near the names, a sentence stays within any encoder's limit
+_PIECES_AT_ONCE = 2048  # sentences of like length go together, so that little is padding
+
+
+def pretrained(kind: str, source: str | Path, **options: Any) -> Any:
+    """`kind` names one of the library's Auto classes. Nothing is unpickled, and no code of the model's runs."""
+    if not find_spec("transformers"):
+        raise DsreError(
+            "A transformer needs the transformers library.\nIn dsre's folder, run: pip install '.[transformer]'"
+        )
+    library = import_module("transformers")
+    library.utils.logging.disable_progress_bar()
+    options |= {"use_safetensors": True, "dtype": torch.float32} if kind == "AutoModel" else {}
+    try:
+        return getattr(library, kind).from_pretrained(source, trust_remote_code=False, **options)
+    except (OSError, ValueError) as error:
+        raise DsreError(
+            f"The transformer {source} cannot be loaded: {str(error).strip().splitlines()[0]}\n"
+            "Give the name of an encoder on Hugging Face with safetensors weights, or a folder that holds one."
+        ) from error
+
+
+class Transformer(nn.Module):
+    """It starts at random. `load_pretrained` is for a model that is about to be trained."""
+
+    def __init__(self, word_vectors: Tensor, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.settings, self.tokenizer = settings, pretrained("AutoTokenizer", settings.transformer)
+        config = pretrained("AutoConfig", settings.transformer)
+        self.model = import_module("transformers").AutoModel.from_config(config, dtype=torch.float32)
+        self.model.get_input_embeddings().requires_grad_(False)
+        self.markers = [self.tokenizer.encode(f" {marker}", add_special_tokens=False)[-1] for marker in _MARKERS]
+        wrapped = self.tokenizer.encode("a")
+        self.opening, self.closing, self.size = wrapped[0], wrapped[-1], 2 * config.hidden_size
+
+    def load_pretrained(self) -> None:
+        self.model.load_state_dict(pretrained("AutoModel", self.settings.transformer).state_dict())
+
+    def save_without_weights(self, folder: Path) -> None:
+        self.model.config.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+
+    def forward(self, sentences: Sentences) -> Tensor:
+        pieces, lengths, markers = self._marked(sentences)
+        order, parts = lengths.argsort(descending=True, stable=True), []
+        rest = order
+        while len(rest):
+            longest = int(lengths[rest[0]])
+            count = max(1, _PIECES_AT_ONCE // longest)
+            rows, rest = rest[:count], rest[count:]
+            mask = torch.arange(longest, device=rows.device) < lengths[rows, None]
+            with torch.autocast(rows.device.type, torch.bfloat16, enabled=self.settings.bfloat16):
+                states = self.model(input_ids=pieces[rows, :longest], attention_mask=mask.long()).last_hidden_state
+            parts.append(states[torch.arange(len(rows), device=rows.device)[:, None], markers[rows]].flatten(1))
+        return torch.cat(parts).float().tanh()[order.argsort()]
+
+    def _marked(self, sentences: Sentences) -> tuple[Tensor, Tensor, Tensor]:
+        """The padded pieces of each sentence, how many there are, and the places of the two opening markers."""
+        starts = sentences.segment_starts[:, 0]
+        counts = sentences.segment_starts[:, -1] + sentences.segment_lengths[:, -1] - starts
+        tokens = Ranges.of(starts, counts, int(counts.sum()))
+
+        def running(values: Tensor) -> Tensor:
+            """Totals so far in each sentence, along the last axis."""
+            totals = values.cumsum(-1)
+            return totals - (totals - values)[..., tokens.starts][..., tokens.owner]
+
+        positions = torch.stack([sentences.head_positions, sentences.tail_positions])[:, tokens.indices]
+        distances = (positions.long() - MAX_DISTANCE).abs()
+        in_name = (distances == 0).long()
+        number = running(in_name) * in_name  # (2, tokens), from 1 within each name
+        last = number[:, tokens.starts].scatter_reduce(1, tokens.owner.expand(2, -1), number, "amax")
+        opens, closes = number == 1, number == last.clamp(max=_LONGEST_NAME)[:, tokens.owner]
+        kept = opens.any(0) | closes.any(0) | (distances.amin(0) < MAX_DISTANCE) & (number.amax(0) <= _LONGEST_NAME)
+
+        # Each token has five slots: two opening markers, itself and two closing markers. Most stay empty.
+        words = (sentences.words[tokens.indices].long() - FIRST_WORD).clamp(min=0)
+        head, tail = (torch.full_like(words, marker) for marker in self.markers)
+        slots = torch.stack([head, tail, words, tail, head], dim=1)
+        used = torch.stack([*opens, kept, *closes.flip(0)], dim=1).long()
+        places = (running(used.sum(1)) - used.sum(1))[:, None] + used.cumsum(1)  # place 0 is the opening piece's
+        lengths = torch.zeros_like(counts).index_add(0, tokens.owner, used.sum(1)) + 2
+        pieces = words.new_full((len(counts), int(lengths.max())), self.tokenizer.pad_token_id or 0)
+        pieces[tokens.owner[:, None].expand_as(used)[used > 0], places[used > 0]] = slots[used > 0]
+        pieces[:, 0] = self.opening
+        pieces[torch.arange(len(counts)), lengths - 1] = self.closing
+        return pieces, lengths, torch.stack([places[opens[side], side] for side in (0, 1)], dim=1)
+
+
+def transformers_in(network: nn.Module) -> Iterator[Transformer]:
+    return (module for module in network.modules() if isinstance(module, Transformer))
+
+
+def pretrained_parameters(network: nn.Module) -> list[Tensor]:
+    return [each for encoder in transformers_in(network) for each in encoder.parameters() if each.requires_grad]

@@ -1,0 +1,36 @@
+"""Bags with fewer of their mentions."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dsre_model.features.lists import concatenated_ranges, nest, offsets_of, unnest
+
+
+def bag_sizes(bags: pa.Table) -> np.ndarray:
+    return pc.list_value_length(bags["token_ids"]).to_numpy().astype(np.int64)
+
+
+def draw_mentions(bags: pa.Table, most: int, rng: np.random.Generator) -> pa.Table:
+    """Each bag with so many of its mentions at most. With equal generators, a draw includes any smaller one."""
+    sizes = bag_sizes(bags)
+    counts = sizes.clip(max=most)
+    shuffled = np.lexsort((rng.random(sizes.sum()), np.repeat(np.arange(len(bags)), sizes)))
+    drawn = np.sort(shuffled[concatenated_ranges(offsets_of(sizes)[:-1], counts)])
+    return _regrouped(bags, np.arange(len(bags)), drawn, counts)
+
+
+def singles(bags: pa.Table) -> pa.Table:
+    """Each mention as a bag of its own."""
+    owners = np.repeat(np.arange(len(bags)), bag_sizes(bags))
+    return _regrouped(bags, owners, np.arange(len(owners)), np.ones_like(owners))
+
+
+def _regrouped(bags: pa.Table, owners: np.ndarray, mentions: np.ndarray, counts: np.ndarray) -> pa.Table:
+    columns = [
+        nest(unnest(column)[0].take(mentions), counts)
+        if pa.types.is_list(column.type) and name != "relations"
+        else column.take(owners)
+        for name, column in zip(bags.column_names, bags.columns, strict=True)
+    ]
+    return pa.table(columns, schema=bags.schema)

@@ -1,0 +1,122 @@
+"""What the text says of a pair's two entities: their types, their names, and the words that they stand among."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch.nn import functional
+
+from dsre_model.features.keys import pair_keys, places_in, text_keys
+from dsre_model.features.lists import flattened, offsets_of, unnest
+from dsre_model.features.words import FIRST_WORD, MARKS
+from dsre_model.schema import TYPE_COLUMNS
+
+_COMMON_WORDS = 20_000  # the first of a vocabulary, whose vectors are the best trained
+_NAME_SIZE = 50  # the main directions of a word vector, for names and profiles
+_MOST_TYPES = 64
+_BEFORE, _AFTER = 3, 5  # words around a name
+
+
+def whitened(embeddings: np.ndarray) -> np.ndarray:
+    """Centred, with equal variance along each principal axis, strongest first. The last column tells a word's rank.
+
+    These vectors are never trained, so no direction may be left too faint to use.
+    """
+    common = embeddings[FIRST_WORD:_COMMON_WORDS].astype(np.float64)
+    centre, size = common.mean(axis=0), embeddings.shape[1]
+    variances, axes = (
+        part[..., ::-1] for part in np.linalg.eigh((common - centre).T @ (common - centre) / len(common))
+    )
+    scales = (size * (variances + 1e-3 * variances.mean() + 1e-12)) ** -0.5
+    table = np.zeros((len(embeddings), size + 1), np.float32)
+    table[FIRST_WORD:, :-1] = (embeddings[FIRST_WORD:] - centre.astype(np.float32)) @ (axes * scales).astype(np.float32)
+    table[:, -1] = np.log1p(np.arange(len(table))) / 22
+    return table
+
+
+MARK_VECTORS = 0.5 * (np.arange(2 ** len(MARKS))[:, None] & MARKS > 0).astype(np.float32)
+
+
+class Words:
+    """Means of the words of some bags, chosen by their distance from a name."""
+
+    def __init__(self, bags: pa.Table, table: np.ndarray) -> None:
+        sentences, self.sizes = unnest(bags["token_ids"])
+        ids, lengths = unnest(sentences)
+        self.ids, self.marks = ids.to_numpy(), flattened(bags["marks"])
+        self.distances = [flattened(bags[name]) for name in ("head_distances", "tail_distances")]
+        self.sentence_offsets = offsets_of(lengths)
+        self.bag_starts, self.table = self.sentence_offsets[offsets_of(self.sizes)[:-1]], table
+
+    def names(self) -> np.ndarray:
+        """For each name its mean, last and first word and its length, and then how alike the two are."""
+        sides = []
+        for distances in self.distances:
+            places = np.flatnonzero(distances == 0)
+            bounds = places.searchsorted(self.sentence_offsets)
+            counts = np.diff(places.searchsorted(self.bag_starts), append=len(places))
+            edges = [self._sums(places[at], self.sizes) for at in (bounds[1:] - 1, bounds[:-1])]
+            sides.append(np.column_stack([self._sums(places, counts), *edges, np.log(counts / self.sizes)]))
+        size = min(_NAME_SIZE, self.table.shape[1] - 1)
+        product = sides[0][:, :size] * sides[1][:, :size]
+        return np.column_stack([2 * sides[0], 2 * sides[1], 10 * product, product.sum(axis=1)]).astype(np.float16)
+
+    def neighbours(self) -> np.ndarray:
+        """(2, bags, size): 1, the bag's size, and the mean words just before and just after the head or the tail."""
+        sides = []
+        for distances in self.distances:
+            before = self._sums(np.flatnonzero((distances < 0) & (distances >= -_BEFORE)), self.sizes * _BEFORE)
+            after = self._sums(np.flatnonzero((distances > 0) & (distances <= _AFTER)), self.sizes * _AFTER)
+            sides.append(np.column_stack([np.ones(len(before)), self.sizes, before, after]).astype(np.float32))
+        return np.stack(sides)
+
+    def _sums(self, places: np.ndarray, divisors: np.ndarray) -> np.ndarray:
+        starts = torch.from_numpy(places.searchsorted(self.bag_starts))
+        words, marks = (
+            functional.embedding_bag(
+                torch.from_numpy(ids[places].astype(np.int64)), torch.from_numpy(table), starts, mode="sum"
+            ).numpy()
+            for ids, table in ((self.ids, self.table), (self.marks, MARK_VECTORS))
+        )
+        return np.column_stack([words[:, :-1][:, :_NAME_SIZE], words[:, -1], marks]) / divisors[:, None].astype(
+            np.float32
+        )
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """The words around each entity in the training text, summed over its pairs. No label goes into them."""
+
+    entities: np.ndarray  # their keys, sorted
+    sums: np.ndarray
+
+    @classmethod
+    def of(cls, ends: np.ndarray, neighbours: np.ndarray) -> "Profiles":
+        once = np.unique(pair_keys(ends), return_index=True)[1]  # a pair's reverse has the same sentences
+        entities, rows = np.unique(ends[:, once], return_inverse=True)
+        sums = np.zeros((len(entities), neighbours.shape[2]), np.float32)
+        np.add.at(sums, rows.ravel(), neighbours[:, once].reshape(rows.size, -1))
+        return cls(entities, sums)
+
+    def apart_from(self, ends: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """(pairs, 2, size), less each pair's `own` share, so that a training pair looks like a new one."""
+        rows = places_in(self.entities, ends)
+        sums = self.sums[rows] - own
+        pairs = sums[..., :1]
+        profiles = np.concatenate(
+            [np.log1p(sums[..., :2].clip(min=0)) / 2, 8 * sums[..., 2:] / (pairs.clip(min=0) + 1)], 2
+        )
+        return (profiles * ((rows >= 0)[..., None] & (pairs > 0))).transpose(1, 0, 2).astype(np.float16, order="C")
+
+
+def type_keys(bags: pa.Table) -> np.ndarray:
+    """(bags, 2), with 0 for no type."""
+    columns = [bags[name] for name in TYPE_COLUMNS]
+    return np.stack([text_keys(column.fill_null("")) * column.is_valid().to_numpy() for column in columns], axis=1)
+
+
+def common_types(bags: pa.Table) -> np.ndarray:
+    keys = type_keys(bags)
+    types, counts = np.unique(keys[keys > 0], return_counts=True)
+    return np.sort(types[np.argsort(-counts, kind="stable")[:_MOST_TYPES]])

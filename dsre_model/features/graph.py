@@ -1,0 +1,107 @@
+"""What the KB says around a pair: each entity's roles, and the paths from head to tail.
+
+The pair's own facts, in both directions, are always hidden: in training they are its labels.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from dsre_model.features.keys import end_keys, pair_keys, places_in
+from dsre_model.features.lists import concatenated_ranges, offsets_of
+from dsre_model.features.path_kernel import ROLES, between, volumes
+
+_TWO_HOPS, _THREE_HOPS = ROLES + 1, (ROLES + 1) ** 2  # where those kinds of path begin
+_FEWEST_PAIRS = (3, 20)  # of training, for a kind of two or of three hops to be learnt
+_MOST_KINDS = 10_000
+
+
+class Surroundings(NamedTuple):
+    roles: np.ndarray  # (pairs, 2, roles): how many facts the head and the tail have in each
+    path_offsets: np.ndarray  # where each pair's paths start, and last their total
+    path_kinds: np.ndarray  # as places in `Graph.kinds`
+    path_strengths: np.ndarray
+
+
+@dataclass(frozen=True)
+class Graph:
+    entities: np.ndarray  # their keys, sorted
+    offsets: np.ndarray  # where each one's edges start. A fact is two edges, one from each end
+    targets: np.ndarray
+    roles: np.ndarray
+    kinds: np.ndarray  # of path, sorted: those that the model has weights for
+
+    @classmethod
+    def of(cls, facts: pa.Table, held_out: pa.Table) -> "Graph":
+        """Without the facts of the `held_out` pairs. Past the commonest relations, the rest count as one."""
+        ends = end_keys(facts)
+        kept = (ends[0] != ends[1]) & ~np.isin(pair_keys(ends), pair_keys(end_keys(held_out)))
+        names = facts["relation"].filter(kept).combine_chunks().dictionary_encode()
+        which = names.indices.to_numpy()
+        entities, numbers = np.unique(ends[:, kept], return_inverse=True)
+        heads, tails = numbers.reshape(2, -1)
+        distinct = np.unique(np.stack([heads * len(entities) + tails, which]), axis=1)
+        (heads, tails), which = np.divmod(distinct[0], max(len(entities), 1)), distinct[1]
+        by_name = names.dictionary.to_numpy(zero_copy_only=False).argsort()
+        commonest = by_name[np.argsort(-np.bincount(which, minlength=len(by_name))[by_name], kind="stable")]
+        relations = commonest.argsort().clip(max=ROLES // 2 - 1)[which]
+        sources, targets = np.append(heads, tails), np.append(tails, heads)
+        roles = np.append(2 * relations, 2 * relations + 1)
+        order = np.lexsort((roles, targets, sources))
+        offsets = offsets_of(np.bincount(sources, minlength=len(entities)))
+        return cls(entities, offsets, targets[order].astype(np.int32), roles[order].astype(np.int16), np.zeros(0, int))
+
+    def with_kinds_among(self, ends: np.ndarray, hops: int) -> "Graph":
+        kinds, counts = np.unique(self._paths(places_in(self.entities, ends), hops)[1], return_counts=True)
+        common = (kinds >= _TWO_HOPS) & (counts >= np.where(kinds < _THREE_HOPS, *_FEWEST_PAIRS))
+        return replace(self, kinds=np.sort(kinds[common][np.argsort(-counts[common], kind="stable")[:_MOST_KINDS]]))
+
+    @cached_property
+    def role_count(self) -> int:
+        return int(self.roles.max(initial=1)) + 1
+
+    def around(self, ends: np.ndarray, hops: int) -> Surroundings:
+        """`ends` is from `end_keys`."""
+        rows = places_in(self.entities, ends)
+        (role_offsets, own_roles, counts), roles = self._role_counts, np.zeros((ends.size, self.role_count), np.float32)
+        known = np.flatnonzero(rows.T >= 0)
+        starts = role_offsets[rows.T.ravel()[known]]
+        lengths = role_offsets[rows.T.ravel()[known] + 1] - starts
+        places = concatenated_ranges(starts, lengths)
+        roles[known.repeat(lengths), own_roles[places]] = counts[places]
+
+        pairs, kinds, weights = self._paths(rows, hops)
+        is_own = kinds < _TWO_HOPS
+        roles[2 * pairs[is_own], kinds[is_own] - 1] -= weights[is_own]
+        roles[2 * pairs[is_own] + 1, (kinds[is_own] - 1) ^ 1] -= weights[is_own]
+
+        strengths = np.where(kinds < _THREE_HOPS, np.log1p(3 * weights), 0.7 * np.log1p(10 * weights))
+        kinds = places_in(self.kinds, kinds)
+        learnt = np.flatnonzero(kinds >= 0)
+        learnt = learnt[np.lexsort((kinds[learnt], pairs[learnt]))]  # whichever end the search began at
+        offsets = offsets_of(np.bincount(pairs[learnt], minlength=ends.shape[1]))
+        by_pair = roles.reshape(-1, 2, self.role_count)
+        return Surroundings(by_pair, offsets, kinds[learnt], strengths[learnt].astype(np.float32))
+
+    def _paths(self, rows: np.ndarray, hops: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return between(*self._edges, *np.ascontiguousarray(rows), hops)
+
+    @cached_property
+    def _role_keys(self) -> tuple[np.ndarray, ...]:
+        sources = np.repeat(np.arange(len(self.entities)), np.diff(self.offsets))
+        return np.unique(sources * ROLES + self.roles, return_inverse=True, return_counts=True)
+
+    @cached_property
+    def _role_counts(self) -> tuple[np.ndarray, ...]:
+        keys, _, counts = self._role_keys
+        return offsets_of(np.bincount(keys // ROLES, minlength=len(self.entities))), keys % ROLES, counts
+
+    @cached_property
+    def _edges(self) -> tuple[np.ndarray, ...]:
+        keys, of_edge, counts = self._role_keys
+        of_reverse = keys.searchsorted(self.targets.astype(np.int64) * ROLES + (self.roles ^ 1))
+        arrays = (self.offsets, self.targets, self.roles.astype(np.int64), counts[of_edge] ** -0.5)
+        return *arrays, counts[of_reverse] ** -0.5, volumes(self.offsets, self.targets)

@@ -1,0 +1,72 @@
+"""What an extraction is asked to do, checked before anything slow is imported or started."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from dsre.tasks.config import explain, load_config
+from dsre.tasks.settings import Config, ExtractSettings, spacy_folder
+from dsre_model.errors import DsreError
+
+_THRESHOLDS = {"min_precision", "min_confidence"}
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config  # with the corpus to read
+    settings: ExtractSettings
+    model: str | None
+    out: Path
+    rejected: list[Path]
+
+
+def make_request(path: Path, options: Mapping[str, Any], trust_code: bool) -> Request:
+    """The options that are not None override [extract]. Their paths start from the current folder."""
+    from dsre.storage.writers import FORMATS, check_destination
+    from dsre.tasks.extract import calibration_of
+
+    folder, given = path.absolute().parent, {name: value for name, value in options.items() if value is not None}
+    try:
+        typed = ExtractSettings.model_validate(given)
+        config = load_config(path, [_seen_from(folder, entry) for entry in typed.corpus])
+        kept = config.extract.model_dump(exclude=_THRESHOLDS if _THRESHOLDS & given.keys() else None)
+        settings = ExtractSettings.model_validate(kept | given)
+        base = {name: Path.cwd() if name in given else folder for name in ExtractSettings.model_fields}
+        ner = settings.ner and spacy_folder(settings.ner, base["ner"])
+    except ValidationError as error:
+        raise DsreError(explain(error)) from error
+    except ValueError as error:
+        raise DsreError(f"{error}.") from error
+    if not config.data.corpus:
+        raise DsreError(
+            "There is no text to extract from.\nGive a corpus, and in the config a `kb` with the names to find."
+        )
+    # Dates and shares choose what to train on. Extraction reads everything.
+    align = config.align.model_copy(update={"ner": ner, **dict.fromkeys(["split_date", "start_date", "end_date"])})
+    out = base["out"] / Path(settings.out.replace("{date}", date.today().isoformat())).expanduser()
+    rejected = [base["rejected"] / Path(name).expanduser() for name in settings.rejected]
+    for file in rejected:
+        if not file.is_file():
+            raise DsreError(
+                f"{file} is not a file.\nGive a table of the head, relation and tail of each rejected fact."
+            )
+    check_destination(out, FORMATS, [*inputs_of(config), *rejected])
+    model = settings.model
+    if model and (local := base["model"] / Path(model).expanduser()).is_dir():
+        calibration_of(local, trust_code)
+        model = str(local)
+    return Request(config.model_copy(update={"align": align}), settings, model, out, rejected)
+
+
+def inputs_of(config: Config) -> list[Path]:
+    return [*(value for _, value in config.data if isinstance(value, Path)), *(config.data.corpus or {}).values()]
+
+
+def _seen_from(folder: Path, entry: str) -> str:
+    """As the config would name it, so that the text that was aligned is not read again."""
+    return entry if Path(entry).expanduser().is_absolute() else os.path.relpath(entry, folder)

@@ -1,0 +1,70 @@
+"""Models in MLflow: describing a model's folder as a pyfunc, and fetching one by its URI."""
+
+import json
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from dsre.storage.workspace import Workspace, write_json
+from dsre_model.errors import DsreError
+
+if TYPE_CHECKING:
+    from dsre.storage.tracking import Run
+
+_LOADER = "dsre.tasks.serving.pyfunc"
+_EXAMPLE = {"text": "Mira Voss was born in Tarnow.", "head": "Mira Voss", "tail": "Tarnow"}
+OPTIONAL_INPUTS = ("head_id", "tail_id", "head_type", "tail_type")
+OUTPUTS = {**dict.fromkeys(["head_id", "relation", "tail_id"], "string"), "confidence": "float", "score": "float"}
+
+
+def is_uri(model: str) -> bool:
+    return model.startswith(("models:/", "runs:/"))
+
+
+def log_model(run: "Run", folder: Path) -> None:
+    """The folder as it is, with the few files that make it an MLflow model. Nothing is pickled."""
+    from mlflow.models import Model, ModelSignature
+    from mlflow.types import ColSpec, Schema
+
+    inputs = [ColSpec("string", name, required=name in _EXAMPLE) for name in (*_EXAMPLE, *OPTIONAL_INPUTS)]
+    signature = ModelSignature(Schema([*inputs]), Schema([ColSpec(kind, name) for name, kind in OUTPUTS.items()]))
+    example = {"artifact_path": "input_example.json", "type": "dataframe", "pandas_orient": "split"}
+    model = Model(artifact_path=folder.name, run_id=run.id, signature=signature, saved_input_example_info=example)
+    python = platform.python_version()
+    model.add_flavor(
+        "python_function", loader_module=_LOADER, python_version=python, env={"virtualenv": "python_env.yaml"}
+    )
+    extra = "[transformer]" if (folder / "transformer").is_dir() else ""
+    run.log_path(folder)
+    with TemporaryDirectory() as temporary:
+        (files := Path(temporary, folder.name)).mkdir()
+        model.save(str(files / "MLmodel"))
+        write_json(files / "input_example.json", {"columns": list(_EXAMPLE), "data": [list(_EXAMPLE.values())]})
+        write_json(files / "python_env.yaml", {"python": python, "dependencies": ["-r requirements.txt"]})
+        (files / "requirements.txt").write_text(f"dsre{extra}>={metadata.version('dsre')}\n", encoding="utf-8")
+        run.log_path(files)
+    run.log(tags={"mlflow.log-model.history": json.dumps([model.get_tags_dict()])})  # by which the UI knows it
+
+
+@contextmanager
+def fetched(uri: str, workspace: Workspace, into: Path | None = None) -> Iterator[Path]:
+    """A copy of the model, from the user's MLflow or else the workspace's, which lasts as long as the block."""
+    from mlflow.artifacts import download_artifacts
+    from mlflow.exceptions import MlflowException
+
+    from dsre.storage.tracking import open_client
+
+    store = open_client(workspace).tracking_uri
+    with TemporaryDirectory(prefix=".model-", dir=into) as temporary:
+        try:
+            folder = download_artifacts(uri, dst_path=temporary, tracking_uri=store, registry_uri=store)
+        except (MlflowException, OSError) as error:
+            raise DsreError(
+                f"MLflow has no model at {uri}: {str(error).strip()[:300]}\n"
+                "Register it in the MLflow UI, and give it as models:/NAME@ALIAS or models:/NAME/VERSION."
+            ) from error
+        yield Path(folder)

@@ -1,0 +1,74 @@
+"""From mentions to scored facts with their evidence, the same for extraction, serving and the report."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from dsre.storage.workspace import folder_digests
+from dsre_model.features.lists import concatenated_ranges, nest, offsets_of
+from dsre_model.model import Model
+from dsre_model.schema import EVIDENCE, PAIR, SPAN_COLUMNS, TYPE_COLUMNS
+
+
+class Bags:
+    """Neighbouring mentions that agree in the columns `by` form a bag."""
+
+    def __init__(self, model: Model, mentions: pl.DataFrame, by: list[str] = PAIR) -> None:
+        self.model, self.mentions = model, mentions
+        numbers = mentions.select(pl.struct(by).rle_id()).to_series()
+        self.sizes = np.bincount(numbers.to_numpy())
+        self.starts = offsets_of(self.sizes)[:-1]
+        # The featuriser pools and sorts by ids, so for it a bag's number stands in for its head.
+        numbered = mentions.select(
+            "tail_id", "tokens", *SPAN_COLUMNS, *TYPE_COLUMNS, head_id=numbers.cast(pl.String).str.zfill(10)
+        )
+        heads = mentions["head_id"].gather(self.starts).to_arrow().cast(pa.string())
+        self.table = model.featuriser.bags(numbered.to_arrow()).set_column(0, "head_id", heads)
+
+    def confident_facts(self, min_confidence: float, evidence: int) -> pl.DataFrame:
+        """Of a model with no calibration, all."""
+        scores, calibration = self.model.score_bags(self.table), self.model.calibration
+        kept = calibration.confidence(scores) >= min_confidence if calibration else np.ones(scores.shape, bool)
+        rows, columns = np.nonzero(kept)
+        return self.facts(scores, rows, columns, evidence)
+
+    def facts(self, scores: np.ndarray, rows: np.ndarray, columns: np.ndarray, evidence: int) -> pl.DataFrame:
+        """One for each of these bags and relations, with up to so many sentences."""
+        chosen, calibration, firsts = scores[rows, columns], self.model.calibration, self.mentions[self.starts[rows]]
+        return firsts.select(
+            "head_id",
+            "head_name",
+            pl.Series("relation", self.model.relations).gather(columns),
+            "tail_id",
+            "tail_name",
+            confidence=pl.Series(calibration.confidence(chosen)) if calibration else pl.lit(None, pl.Float32),
+            score=pl.Series(chosen),
+            sentences=pl.Series(self.sizes[rows], dtype=pl.Int32),
+            evidence=pl.Series(self._evidence(rows, columns, evidence)),
+        )
+
+    def _evidence(self, rows: np.ndarray, columns: np.ndarray, most: int) -> pa.Array:
+        sizes = self.sizes[rows]
+        owners, weights = np.repeat(np.arange(len(rows)), sizes), np.ones(sizes.sum(), np.float32)
+        if (several := sizes > 1).any():
+            bags, places = np.unique(rows[several], return_inverse=True)
+            theirs = concatenated_ranges(offsets_of(self.sizes[bags])[places], sizes[several])
+            attention = self.model.weigh_sentences(self.table.take(bags))
+            weights[several[owners]] = attention[theirs, columns[several].repeat(sizes[several])]
+        counts = sizes.clip(max=most)
+        best = np.lexsort((-weights, owners))[concatenated_ranges(offsets_of(sizes)[:-1], counts)]
+        mentions = self.mentions.select(EVIDENCE.names[:-1])[concatenated_ranges(self.starts[rows], sizes)[best]]
+        return nest(mentions.with_columns(weight=weights[best]).to_struct().rechunk().to_arrow().cast(EVIDENCE), counts)
+
+
+def kept_model(folder: Path, device: str = "auto") -> Model:
+    """A process keeps it for its next job. Whoever asks for the job has vouched for any code in it."""
+    return _loaded(folder, str(folder_digests(folder)), device)
+
+
+@lru_cache(maxsize=1)
+def _loaded(folder: Path, digests: str, device: str) -> Model:
+    return Model.load(folder, device, trust_code=True)

@@ -1,0 +1,26 @@
+"""A trained model on raw text, with no server. Importing the package imports nothing slow."""
+
+from os import PathLike, fspath
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dsre.tasks.serving.extractor import Extractor
+
+
+def load(
+    model: str | PathLike[str],
+    *,
+    workspace: str | PathLike[str] | None = None,
+    device: str = "auto",
+    trust_code: bool = False,
+) -> "Extractor":
+    """From a model's folder, or from models:/NAME@ALIAS in the MLflow of MLFLOW_TRACKING_URI or of the workspace."""
+    from dsre.storage.registry import fetched, is_uri
+    from dsre.storage.workspace import DEFAULT_WORKSPACE, Workspace
+    from dsre.tasks.serving.extractor import Extractor
+
+    if not is_uri(fspath(model)):
+        return Extractor(Path(model).expanduser(), device, trust_code)
+    with fetched(fspath(model), Workspace.open(fspath(workspace or DEFAULT_WORKSPACE))) as folder:
+        return Extractor(folder, device, trust_code)

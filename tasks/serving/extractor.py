@@ -1,0 +1,129 @@
+"""A model with the names and the reading of its training, so that raw text gets the scores that evaluation gave."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from dsre.storage.readers.documents import paragraphs_of_text
+from dsre.storage.readers.kb import ENTITY_TABLE
+from dsre.storage.workspace import read_json
+from dsre.tasks.facts import Bags
+from dsre.tasks.mentions import SENTENCES, Mention, mention_tables, pack, unnested, unpacked, without_repeats
+from dsre.tasks.settings import Reading
+from dsre.tasks.text.characters import fold
+from dsre.tasks.text.names import NAMES, name_table
+from dsre.tasks.text.passages import Passage, Tally
+from dsre.tasks.text.reader import MentionReader, Recogniser
+from dsre.tasks.text.recogniser import NEW
+from dsre.tasks.text.spans import closest, occurrences, tokenise_around
+from dsre_model.errors import DsreError
+from dsre_model.model import Model
+from dsre_model.schema import EXTRACTED, PAIR, TYPE_COLUMNS
+
+_SIDES = ("head", "tail")
+_NO_SENTENCES = pl.DataFrame(SENTENCES.empty_table())
+
+
+class Extractor:
+    def __init__(self, folder: Path, device: str = "auto", trust_code: bool = False) -> None:
+        self.model = Model.load(folder, device, trust_code)
+        self.reading, self.names = Reading(), name_table(pl.DataFrame(schema=ENTITY_TABLE))
+        if (folder / NAMES).is_file():  # not in format 1, nor from `Model.save` alone
+            self.reading, self.names = (
+                Reading(**read_json(folder / "reading.json")),
+                pl.read_parquet(folder / NAMES, glob=False),
+            )
+
+    @cached_property
+    def reader(self) -> MentionReader:
+        return MentionReader(self.names, self.reading)
+
+    def score(
+        self, sentences: str | Iterable[str], head: str, tail: str, evidence: int = 3, **known: str
+    ) -> pl.DataFrame:
+        """Every relation for the pair of these names, the likeliest first.
+
+        `known` may give `head_id`, `tail_id`, `head_type` and `tail_type`, in place of those that the names have.
+        """
+        if unknown := known.keys() - {*PAIR, *TYPE_COLUMNS}:
+            raise TypeError(f"score() takes no {min(unknown)}")
+        texts = [sentences] if isinstance(sentences, str) else sentences
+        return self.score_rows([{"text": text, "head": head, "tail": tail} | known for text in texts], evidence)
+
+    def score_rows(self, rows: Sequence[Mapping[str, Any]], evidence: int = 3) -> pl.DataFrame:
+        """As `score`, for rows of `text`, `head`, `tail` and what else is known. A pair's rows are pooled."""
+        asked = self._identified(rows)
+        texts = asked["text"].unique(maintain_order=True)
+        found = self.mentions([Passage(str(number), None, "", 0, 0, text) for number, text in enumerate(texts)])
+        found = found.with_columns(whole=texts.gather(found["document_id"].cast(pl.Int64))).drop(*TYPE_COLUMNS)
+        asked, keys = asked.rename({"text": "whole"}), ["whole", *PAIR]
+        matched = found.join(asked.select(*keys, *TYPE_COLUMNS).unique(keys), on=keys)
+        # The finder reads as alignment does, but knows only the KB's names and ends a pair's sentence where it likes.
+        located = mention_tables(map(self._located, asked.join(found, on=keys, how="anti").iter_rows(named=True)))
+        mentions = pl.concat([matched, *(table.drop("split") for table in located)], how="diagonal_relaxed")
+        return self.facts(mentions.with_columns(document_id=pl.lit(None, pl.String)), 0, evidence)
+
+    def extract(self, documents: str | Iterable[str], min_confidence: float = 0.5, evidence: int = 3) -> pl.DataFrame:
+        """The facts between the KB's names in these texts, pooled over all of them. A document's id is its number."""
+        texts = [documents] if isinstance(documents, str) else documents
+        return self.facts(self.mentions(self.passages(texts)), min_confidence, evidence)
+
+    def passages(self, texts: Iterable[str]) -> Iterable[Passage]:
+        for number, text in enumerate(texts):
+            for start, line, paragraph in paragraphs_of_text(text, self.reading.paragraph_per_line):
+                yield Passage(str(number), None, "", start, line, paragraph)
+
+    def mentions(self, passages: Iterable[Passage], recognise: Recogniser | None = None) -> pl.DataFrame:
+        parts = (part.select(SENTENCES.names) for part in self.reader.sentences(passages, Tally(), recognise))
+        return unnested(pl.concat([_NO_SENTENCES, *parts], how="vertical_relaxed"))
+
+    def facts(self, mentions: pl.DataFrame, min_confidence: float, evidence: int, by: list[str] = PAIR) -> pl.DataFrame:
+        """`by` has the columns that a bag's mentions share."""
+        if min_confidence and not self.model.calibration:
+            raise DsreError(
+                "This model has no calibration.\nTrain it again with a validation split, or set min_confidence=0."
+            )
+        if mentions.is_empty():
+            return pl.DataFrame(EXTRACTED.empty_table()).drop("in_kb")
+        distinct = unpacked(without_repeats(mentions, by))
+        return (
+            Bags(self.model, distinct, by)
+            .confident_facts(min_confidence, evidence)
+            .sort("score", descending=True, maintain_order=True)
+        )
+
+    def _identified(self, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+        """A name that one entity of the KB bears brings its id and type."""
+        table = pl.DataFrame(rows, dict.fromkeys(["text", *_SIDES, *PAIR, *TYPE_COLUMNS], pl.String))
+        if table.select("text", *_SIDES).null_count().sum_horizontal().item():
+            raise DsreError("A row lacks its text, head or tail.\nGive all three.")
+        for side in _SIDES:
+            folded = pl.Series("folded", map(fold, table[side]), pl.String)
+            bearers = self.names.filter(pl.col("folded").is_in(folded.implode())).unique("folded", keep="none")
+            named = folded.to_frame().join(bearers, on="folded", how="left", maintain_order="left")
+            ids = table[f"{side}_id"].fill_null(named["id"]).fill_null(NEW + folded)
+            known = self.names.filter(pl.col("id").is_in(ids.implode())).unique("id")
+            types = ids.replace_strict(known["id"], known["type"], default=None, return_dtype=pl.String)
+            table = table.with_columns(ids, pl.col(f"{side}_type").fill_null(types))
+        return table
+
+    def _located(self, row: Mapping[str, Any]) -> Mention:
+        text, names = row["whole"], [row[side] for side in _SIDES]
+        if not (spans := closest(*(occurrences(name, text) for name in names))):
+            raise DsreError(
+                f"{text[:200]!r} does not hold both {names[0]!r} and {names[1]!r}.\n"
+                "Give the names as they are written there."
+            )
+        tokens, head, tail = tokenise_around(text, *spans, self.reader.finder.tokeniser.tokens)
+        if len(tokens) > self.reading.max_sentence_tokens:
+            raise DsreError(
+                f"{text[:50]!r} has over {self.reading.max_sentence_tokens:,} tokens.\nGive one sentence at a time."
+            )
+        return Mention(
+            *(row["head_id"], row["tail_id"], pack(tokens, text), *head, *tail, text, *spans[0], *spans[1]),
+            *(names[0], names[1], row["head_type"], row["tail_type"]),
+            text_start=0,
+        )

@@ -1,0 +1,21 @@
+"""What MLflow loads for a logged model."""
+
+from pathlib import Path
+from typing import Any
+
+from dsre.storage.registry import OUTPUTS
+from dsre.tasks.serving.extractor import Extractor
+
+
+class ServedModel:
+    def __init__(self, folder: Path) -> None:
+        self.extractor = Extractor(folder)
+
+    def predict(self, model_input: Any, params: object = None) -> Any:
+        """From pandas rows of `text`, `head` and `tail` to a row for each pair and relation."""
+        rows = model_input.astype(object).where(model_input.notna(), None).to_dict("records")
+        return self.extractor.score_rows(rows, evidence=0).select(list(OUTPUTS)).to_pandas()
+
+
+def _load_pyfunc(path: str) -> ServedModel:
+    return ServedModel(Path(path))
