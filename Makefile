@@ -10,7 +10,7 @@ up: .venv/installed
 	$(BIN)/dsre up
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # mypy finds packages by folder, so it gets links under the names that the folders install as.
 lint: .venv/installed

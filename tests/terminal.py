@@ -6,8 +6,9 @@ import re
 import signal
 import subprocess
 import sys
+import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,11 +16,21 @@ import psutil
 
 from dsre.flows.addresses import free_port
 from dsre.storage.demo import write_demo
+from dsre.storage.workspace import file_digest, folder_digests
 
 BIN = Path(sys.executable).parent
-SMALL_MODELS = (
-    "[train]\nepochs = 2\nfilters = 16\nmin_steps_per_epoch = 30\n[preprocess]\nword_size = 8\nmin_count = 20\n"
-)
+SMALL_MODELS = """[train]
+epochs = 2
+filters = 16
+min_steps_per_epoch = 30
+members = 2
+hidden_size = 32
+adamw_rate = 0.02
+[preprocess]
+word_size = 8
+min_count = 20
+"""
+SCHEDULE = "0 6 29 2 *"  # seldom enough never to run in a test
 
 
 def write_project(folder):
@@ -34,6 +45,7 @@ def environment(folder, **extra):
     own = ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_PROFILE", "MLFLOW_TRACKING_URI")
     return {name: value for name, value in os.environ.items() if name not in own} | {
         "PREFECT_HOME": str(folder / ".prefect"),
+        "PYTHONPATH": str(Path(__file__).with_name("hooks")),
         **extra,
     }
 
@@ -62,7 +74,7 @@ def dsre_up(folder, **extra):
     ports = ["--prefect-port", str(free_port()), "--mlflow-port", str(free_port())]
     with (folder / "up.log").open("w") as log:
         options = {"cwd": folder, "env": environment(folder, **extra), "stdout": subprocess.PIPE, "stderr": log}
-        process = subprocess.Popen([BIN / "dsre", "up", *ports], text=True, **options)
+        process = subprocess.Popen([BIN / "dsre", "up", *ports, "--schedule", SCHEDULE], text=True, **options)
     with process:
         try:
             printed = process.stdout.readline() + process.stdout.readline()
@@ -74,7 +86,30 @@ def dsre_up(folder, **extra):
             process.send_signal(signal.SIGINT)
             process.wait(90)
     assert process.returncode == 0
-    assert [child for child in started if child.is_running() and child.status() != psutil.STATUS_ZOMBIE] == []
+    assert alive(started) == []
+
+
+def alive(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if process.is_running() and process.status() != psutil.STATUS_ZOMBIE else []
+    return found
+
+
+def until(condition, seconds=150):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return found
+
+
+def outputs(result, names=None):
+    """What must be the same to the byte, however it was computed."""
+    models = [result["models"][name] for name in names or result["models"]]
+    files = [result["stages"]["align"]["output"], *(model["predictions"] for model in models)]
+    return [file_digest(Path(file)) for file in files], [folder_digests(Path(model["model"])) for model in models]
 
 
 def api(url, body=None):

@@ -6,9 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from dsre_model.baselines.settings import BASELINE_PRESETS
 from dsre_model.features.words import WordFeaturiser, embedding_table
+from dsre_model.metrics import Curve, correct_candidates, facts_of
 from dsre_model.model import Model
-from dsre_model.settings import PRESETS
+from dsre_model.schema import MENTIONS, write_table
+from dsre_model.settings import ENSEMBLE_PRESETS, PRESETS
 
 RELATIONS = ["born_in", "lives_in", "works_for"]
 FILLERS = [f"w{number}" for number in range(12)]
@@ -34,16 +37,27 @@ def random_mentions(seed, pairs=12, longest=12):
     return pa.Table.from_pylist(rows)
 
 
+def write_test_mentions(mentions, path):
+    rows = [row | {"split": "test", "text": "", "head_name": "", "tail_name": ""} for row in mentions.to_pylist()]
+    write_table(pa.Table.from_pylist(rows, MENTIONS), MENTIONS, path)
+    return path
+
+
 def random_bags(seed, **options):
     return FEATURISER.bags(random_mentions(seed, **options))
 
 
 def toy_model(preset="rank-cost", word_size=6, **settings):
     vectors = np.random.default_rng(0).normal(size=(len(FEATURISER.words), word_size))
-    defaults = {"filters": 8, "device": "cpu", "epochs": 2, "min_steps_per_epoch": 5}
-    return Model.untrained(
-        FEATURISER, embedding_table(vectors), RELATIONS, replace(PRESETS[preset], **defaults | settings)
-    )
+    chosen = (PRESETS | ENSEMBLE_PRESETS | BASELINE_PRESETS)[preset]
+    small = {"filters": 8, "device": "cpu", "epochs": 2, "min_steps_per_epoch": 5, "members": 2, "hidden_size": 32}
+    defaults = {name: value for name, value in small.items() if hasattr(chosen, name)}
+    return Model.untrained(FEATURISER, embedding_table(vectors), RELATIONS, replace(chosen, **defaults | settings))
+
+
+def auc(model, bags):
+    facts = facts_of(bags)
+    return Curve.of(model.score_bags(bags), correct_candidates(bags, RELATIONS, facts), len(facts)).auc()
 
 
 def whole(examples):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ from dsre_model.settings import NetworkSettings
 
 _MARKERS = "@#"
 _LONGEST_NAME = 40  # pieces; with the words near the names, a sentence stays within any encoder's limit
-_PIECES_AT_ONCE = 2048  # sentences of like length go together, so that little is padding
+_PIECES_AT_ONCE = 1024  # sentences of like length go together, so that little is padding
 
 
 def pretrained(kind: str, source: str | Path, **options: Any) -> Any:
@@ -45,11 +45,16 @@ class Transformer(nn.Module):
         super().__init__()
         self.settings, self.tokenizer = settings, pretrained("AutoTokenizer", settings.transformer)
         config = pretrained("AutoConfig", settings.transformer)
-        self.model = import_module("transformers").AutoModel.from_config(config, dtype=torch.float32)
+        # On a CPU, plain attention and no dropout inside make a step two thirds faster.
+        build = import_module("transformers").AutoModel.from_config
+        self.model = build(config, dtype=torch.float32, attn_implementation="eager").eval()
         self.model.get_input_embeddings().requires_grad_(False)
         self.markers = [self.tokenizer.encode(f" {marker}", add_special_tokens=False)[-1] for marker in _MARKERS]
         wrapped = self.tokenizer.encode("a")
         self.opening, self.closing, self.size = wrapped[0], wrapped[-1], 2 * config.hidden_size
+
+    def train(self, mode: bool = True) -> Self:
+        return self
 
     def load_pretrained(self) -> None:
         self.model.load_state_dict(pretrained("AutoModel", self.settings.transformer).state_dict())
@@ -59,7 +64,10 @@ class Transformer(nn.Module):
         self.tokenizer.save_pretrained(folder)
 
     def forward(self, sentences: Sentences) -> Tensor:
-        pieces, lengths, markers = self._marked(sentences)
+        with torch.autocast(sentences.words.device.type, torch.bfloat16, enabled=self.settings.bfloat16):
+            return self._encode(*self._marked(sentences))
+
+    def _encode(self, pieces: Tensor, lengths: Tensor, markers: Tensor) -> Tensor:
         order, parts = lengths.argsort(descending=True, stable=True), []
         rest = order
         while len(rest):
@@ -67,8 +75,7 @@ class Transformer(nn.Module):
             count = max(1, _PIECES_AT_ONCE // longest)
             rows, rest = rest[:count], rest[count:]
             mask = torch.arange(longest, device=rows.device) < lengths[rows, None]
-            with torch.autocast(rows.device.type, torch.bfloat16, enabled=self.settings.bfloat16):
-                states = self.model(input_ids=pieces[rows, :longest], attention_mask=mask.long()).last_hidden_state
+            states = self.model(input_ids=pieces[rows, :longest], attention_mask=mask.long()).last_hidden_state
             parts.append(states[torch.arange(len(rows), device=rows.device)[:, None], markers[rows]].flatten(1))
         return torch.cat(parts).float().tanh()[order.argsort()]
 

@@ -55,7 +55,7 @@ def between(
             j = first + np.searchsorted(near_end, x)
             while j < last and targets[j] == x:
                 a, c = (roles[j], roles[i]) if backwards else (roles[i], roles[j])
-                kind = (1 + a) * (ROLES + 1) + 1 + c
+                kind = (1 + a) * (ROLES + 1) + 1 + (c ^ 1)
                 found[kind] = found.get(kind, 0.0) + arriving[i] * arriving[j]
                 j += 1
             if hops < 3 or offsets[x + 1] - offsets[x] > _BUSIEST:
@@ -67,7 +67,7 @@ def between(
                 j = first + np.searchsorted(near_end, y)
                 while j < last and targets[j] == y:
                     a, b, c = (roles[j], roles[m] ^ 1, roles[i]) if backwards else (roles[i], roles[m], roles[j])
-                    kind = ((1 + a) * (ROLES + 1) + 1 + b) * (ROLES + 1) + 1 + c
+                    kind = ((1 + a) * (ROLES + 1) + 1 + b) * (ROLES + 1) + 1 + (c ^ 1)
                     found[kind] = found.get(kind, 0.0) + arriving[i] * leaving[m] * arriving[m] * arriving[j]
                     j += 1
         for kind, weight in found.items():

@@ -17,12 +17,12 @@ def project(tmp_path_factory):
 @pytest.fixture(scope="session")
 def first(project):
     """A run with no server up."""
-    return dsre_json(project, "run")
+    return dsre_json(project, "run", ADDRESS_LOG=str(project / "run.addresses"))
 
 
 @pytest.fixture(scope="session")
 def up(project, first):
-    with dsre_up(project) as servers:
+    with dsre_up(project, ADDRESS_LOG=str(project / "up.addresses")) as servers:
         yield servers
     assert (project / ".env").read_text() == USERS_ENV
 

@@ -27,7 +27,12 @@ def test_check_tells_what_would_be_dropped_and_trains_nothing(tmp_path, write):
         r"2 words of size 2, which cover 25.0%",
     ):
         assert re.search(expected, finished.stdout)
-    assert {path.name for path in (tmp_path / "dsre-workspace").iterdir()} == {"locks", "outputs", "workspace.json"}
+    assert {path.name for path in (tmp_path / "dsre-workspace").iterdir()} == {
+        "locks",
+        "outputs",
+        "runs",
+        "workspace.json",
+    }
     findings = check(tmp_path / "dsre.toml", workspace=tmp_path / "dsre-workspace")
     assert findings.report == json.loads(command(tmp_path, "dsre check --json").stdout)
 

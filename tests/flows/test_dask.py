@@ -5,14 +5,12 @@ import re
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import psutil
 import pytest
-from terminal import BIN, command, dsre_json, environment, write_project
+from terminal import BIN, command, dsre_json, environment, outputs, write_project
 
 from dsre.flows.addresses import free_port
-from dsre.storage.workspace import folder_digests
 
 
 @contextmanager
@@ -34,12 +32,6 @@ def cluster(tmp_path):
     with ExitStack() as stack:
         stack.enter_context(dask(tmp_path, f"scheduler --port {port} {quiet}"))
         yield f"tcp://127.0.0.1:{port}", [stack.enter_context(dask(tmp_path, worker)) for _ in range(2)]
-
-
-def outputs(result):
-    models = {name: folder_digests(Path(model["model"])) for name, model in result["models"].items()}
-    predictions = {name: Path(model["predictions"]).read_bytes() for name, model in result["models"].items()}
-    return Path(result["stages"]["align"]["output"]).read_bytes(), models, predictions
 
 
 def is_training(worker):

@@ -12,8 +12,8 @@ from terminal import SMALL_MODELS, api, artifacts, command, dsre_json
 import dsre_model
 from dsre_model.schema import read_table
 
-MODELS = ["rank-ave", "rank-att", "rank-cost", "pcnn-att"]
-TASKS = 16  # five for the data, two for each model, and three for the report
+MODELS = ["rank-ave", "rank-att", "rank-cost", "pcnn-att", "dsre"]
+TASKS = 19  # five for the data, two for each model, and four for the report
 
 
 def cached(result):
@@ -47,9 +47,13 @@ def test_mlflow_holds_everything_under_the_same_names(first, mlflow):
     parent = mlflow.get_run(first["run_id"])
     children = [mlflow.get_run(model["run_id"]) for model in first["models"].values()]
     assert {run.info.status for run in (parent, *children)} == {"FINISHED"}
-    assert {"curves.png", "align/report.txt", "align/manifest.json", "preprocess/manifest.json"} < artifacts(
-        mlflow, first["run_id"]
-    )
+    assert {
+        "curves.png",
+        "report.html",
+        "align/report.txt",
+        "align/manifest.json",
+        "preprocess/manifest.json",
+    } < artifacts(mlflow, first["run_id"])
     for child, (name, reported) in zip(children, first["models"].items(), strict=True):
         assert child.data.tags["mlflow.parentRunId"] == first["run_id"]
         assert child.data.tags["version.torch"]
@@ -89,7 +93,7 @@ def test_the_deployment_takes_what_is_cached_and_links_to_mlflow(up, mlflow):
 
 def test_a_stages_deployment_takes_parameters(up):
     names = {deployment["name"] for deployment in api(f"{up.prefect}/api/deployments/filter", {})}
-    assert names == {"full", "align", "ingest", "preprocess", "train", "evaluate", "reproduce"}
+    assert names == {"full", "align", "ingest", "preprocess", "train", "evaluate", "reproduce", "extract", "annotate"}
     line = "prefect deployment run dsre/train -p config=dsre.toml -p models=rank-cost,pcnn-att -p epochs=1 --watch"
     finished = command(up.folder, line)
     assert task_states(up, re.search(r"UUID: (\S+)", finished.stdout)[1], 7) == {
@@ -161,7 +165,14 @@ def test_the_python_examples_in_the_docs_run(up):
     assert "born_in" in finished.stdout.split(), finished.stderr
 
 
+def test_nothing_leaves_the_machine(first, up):
+    """Every address that any process of `dsre run` or `dsre up` has bound, looked up or connected to."""
+    for name in ("run", "up"):
+        assert {"127.0.0.1"} <= set((up.folder / f"{name}.addresses").read_text().split()) <= {"127.0.0.1", "::1"}
+
+
 def test_up_listens_on_loopback_only_and_runs_once(up):
     sockets = [c for child in psutil.Process(up.pid).children(recursive=True) for c in child.net_connections()]
+    assert {c.raddr.ip for c in sockets if c.raddr} <= {"127.0.0.1"}
     assert {c.laddr.ip for c in sockets if c.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
     assert "already runs" in command(up.folder, "dsre up").stderr

@@ -15,6 +15,7 @@ from dsre_model.baselines.miml import fit_bag_classifiers, infer
 from dsre_model.baselines.multir import explain
 from dsre_model.baselines.settings import BASELINE_PRESETS, BaselineSettings
 from dsre_model.features.sparse import common_features, sparse_bags
+from dsre_model.training import Lesson
 
 BORN, LIVES, WORKS = RELATIONS
 every_learner = pytest.mark.parametrize("name", LEARNERS)
@@ -30,9 +31,13 @@ def bags_of(*bags):
     return FEATURISER.bags(pa.Table.from_pylist(rows))
 
 
+def lesson(bags, seed=0):
+    return Lesson(bags, np.random.default_rng(seed))
+
+
 def trained(name, bags, **settings):
     learner = LEARNERS[name](RELATIONS, replace(BASELINE_PRESETS[name], **settings))
-    assert len(list(learner.epochs(bags))) == learner.settings.epochs
+    assert len(list(learner.epochs(lesson(bags, learner.settings.seed)))) == learner.settings.epochs
     return learner
 
 
@@ -91,7 +96,7 @@ def test_latent_classes_find_the_sentence_behind_each_label(name, threshold):
 
 def test_multir_updates_on_a_wrong_bag_and_then_rests():
     learner = LEARNERS["multir"](RELATIONS, BaselineSettings(learner="multir", epochs=2, min_feature_count=1))
-    assert list(learner.epochs(bags_of(([LIVES], ["w1"])))) == [(1, 1), (0, 1)]
+    assert list(learner.epochs(lesson(bags_of(([LIVES], ["w1"]))))) == [(1, 1), (0, 1)]
     assert np.unique(learner.weights, axis=0).tolist() == [[-1, 0, 1, 0]]
 
 
@@ -142,7 +147,7 @@ def test_bag_classifiers_learn_that_one_relation_rules_out_another():
 @every_learner
 def test_a_state_is_a_copy_that_restores_its_epoch(name):
     bags, learner = random_bags(0, pairs=40), LEARNERS[name](RELATIONS, BASELINE_PRESETS[name])
-    (state, scores), *_, (_, last) = [(learner.state(), learner.score_bags(bags)) for _ in learner.epochs(bags)]
+    (state, scores), *_, (_, last) = [(learner.state(), learner.score_bags(bags)) for _ in learner.epochs(lesson(bags))]
     restored = LEARNERS[name](RELATIONS, BASELINE_PRESETS[name])
     restored.load_state(load(save(state)))
     assert scores.dtype == np.float32 and scores.shape == (40, 3)

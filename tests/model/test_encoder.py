@@ -4,7 +4,7 @@ import pytest
 import torch
 from toy import FEATURISER, mention, random_bags, random_mentions, toy_model, whole
 
-from dsre_model import descent
+from dsre_model import passes
 from dsre_model.encoders import cnn, kernels
 
 
@@ -45,12 +45,13 @@ def test_kernel_with_tied_windows_and_fewer_sentences_than_threads():
     assert_kernel_equals_plain(pooling_inputs(toy_model(), bags))
 
 
-def test_the_number_of_threads_changes_no_bit_and_is_left_as_it_was(monkeypatch):
-    monkeypatch.setitem(descent._TOKENS_PER_BATCH, "cpu", 2000)
+@pytest.mark.parametrize("preset", ["rank-cost", "dsre"])
+def test_the_number_of_threads_changes_no_bit_and_is_left_as_it_was(monkeypatch, preset):
+    monkeypatch.setitem(passes._TOKENS_PER_BATCH, "cpu", 2000)
 
     def scores(threads):
         torch.set_num_threads(threads)
-        model = toy_model(filters=230, word_size=50)
+        model = toy_model(preset, filters=230, word_size=50)
         model.fit(random_bags(0, pairs=300, longest=40))
         scored = model.score_bags(random_bags(1, pairs=300))
         assert torch.get_num_threads() == threads

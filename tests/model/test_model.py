@@ -2,26 +2,21 @@ import json
 import shutil
 import subprocess
 import sys
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from toy import FEATURISER, RELATIONS, mention, random_bags, random_mentions, toy_model, whole
+from toy import FEATURISER, RELATIONS, auc, mention, random_bags, random_mentions, toy_model, whole
 
 import dsre_model
 from dsre_model.batches import Sizes
 from dsre_model.devices import plain_torch
 from dsre_model.errors import DsreError
-from dsre_model.metrics import Curve, correct_candidates, facts_of
 from dsre_model.passes import shuffled_batches
 from dsre_model.settings import PRESETS
 from dsre_model.steps import ReplayedStep, Step
-
-
-def auc(model, bags):
-    facts = facts_of(bags)
-    return Curve.of(model.score_bags(bags), correct_candidates(bags, RELATIONS, facts), len(facts)).auc()
 
 
 def loss_and_gradients(model, bags, resize=lambda sizes: sizes):
@@ -61,6 +56,21 @@ def test_the_best_epoch_on_validation_is_kept(device):
     aucs = [epoch.val_auc for epoch in history.epochs]
     assert max(aucs) > aucs[-1]
     assert auc(model, val) == aucs[history.best_epoch - 1] == max(aucs)
+
+
+@pytest.mark.parametrize("preset", ["rank-cost", "dsre", "mintz", "multir", "miml"])
+@pytest.mark.parametrize("stop", [1, 3])
+def test_an_interrupted_training_ends_as_an_unbroken_one(preset, stop, tmp_path):
+    data, checkpoint = (random_bags(0, pairs=40), random_bags(5)), tmp_path / "checkpoint"
+    unbroken, broken, resumed = (toy_model(preset, epochs=3) for _ in range(3))
+    history = unbroken.fit(*data)
+    broken.learner.epochs = lambda lesson, whole=broken.learner.epochs: islice(whole(lesson), stop)
+    before = broken.fit(*data, checkpoint=checkpoint)
+    after = resumed.fit(*data, checkpoint=checkpoint)
+    assert after.epochs[:stop] == before.epochs  # with their times, so they were not trained again
+    assert [(e.loss, e.val_auc) for e in after.epochs] == [(e.loss, e.val_auc) for e in history.epochs]
+    np.testing.assert_equal(resumed.learner.state(), unbroken.learner.state())
+    assert resumed.calibration == unbroken.calibration
 
 
 def test_mentions_are_counted_as_often_as_they_are_encoded():

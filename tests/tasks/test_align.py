@@ -130,7 +130,7 @@ def test_row_order_file_splitting_and_chunk_sizes_change_nothing(run, run_demo, 
     kb, entities = (write(name, "\n".join(shuffled(name, 1))) for name in ("triples.tsv", "entities.tsv"))
     monkeypatch.setattr("dsre.tasks.spill._ROWS_PER_CHUNK", rng.randrange(200, 900))
     monkeypatch.setattr("dsre.tasks.align._ROWS_AT_ONCE", rng.randrange(900, 2000))
-    monkeypatch.setattr("dsre.tasks.shard._MENTIONS_AT_ONCE", rng.randrange(300, 900))
+    monkeypatch.setattr("dsre.tasks.text.reader._MENTIONS_AT_ONCE", rng.randrange(300, 900))
     monkeypatch.setattr("dsre.tasks.boundaries._SMALLEST_SHARD", rng.randrange(10_000, 40_000))
     found = run(kb, *parts, entities=entities, max_na_ratio=2)
     assert all(getattr(found, name).equals(getattr(expected, name)) for name in ("mentions", "kb", "test_facts"))

@@ -4,14 +4,15 @@ from tempfile import mkdtemp
 import numpy as np
 import pyarrow as pa
 import pytest
-from toy import FEATURISER, RELATIONS, mention, random_bags, toy_model
+from toy import FEATURISER, RELATIONS, mention, random_bags, random_mentions, toy_model, write_test_mentions
 
 from dsre.storage.workspace import folder_digests, read_json
-from dsre.tasks.evaluate import draw_mentions, evaluate
+from dsre.tasks.evaluate import evaluate
 from dsre.tasks.held_out import HeldOut
 from dsre.tasks.preprocess import preprocess
 from dsre.tasks.settings import PreprocessSettings
 from dsre_model.errors import DsreError
+from dsre_model.features import bags as fewer
 from dsre_model.metrics import Curve, correct_candidates, facts_of
 from dsre_model.schema import BAGS, FACTS, MENTIONS, read_table, write_table
 
@@ -24,7 +25,12 @@ def preprocessed(tmp_path):
         write_table(pa.Table.from_pylist(rows, MENTIONS), MENTIONS, tmp_path / "mentions.parquet")
         output, settings = tmp_path / mkdtemp(dir=tmp_path), PreprocessSettings()
         preprocess(
-            mentions=tmp_path / "mentions.parquet", vectors=vectors, encoding="utf-8", settings=settings, output=output
+            mentions=tmp_path / "mentions.parquet",
+            vectors=vectors,
+            pretrained=None,
+            encoding="utf-8",
+            settings=settings,
+            output=output,
         )
         return output
 
@@ -49,12 +55,23 @@ def test_vectors_of_another_language_are_refused(preprocessed, write):
         preprocessed(vectors=write("vectors.txt", "hund 1 2\n"))
 
 
-def evaluated(folder, bags, facts):
+def draw_mentions(bags, count):
+    return fewer.draw_mentions(bags, count, np.random.default_rng(0))
+
+
+def evaluated(folder, mentions, facts):
+    bags = FEATURISER.bags(mentions)
     write_table(bags, BAGS, folder / "bags.parquet")
     write_table(facts, FACTS, folder / "facts.parquet")
     toy_model().save(folder / "model")
     files = {"model": folder / "model", "test_bags": folder / "bags.parquet", "test_facts": folder / "facts.parquet"}
-    evaluate(**files, train_mentions={}, device="cpu", output=folder)
+    evaluate(
+        **files,
+        mentions=write_test_mentions(mentions, folder / "mentions.parquet"),
+        train_mentions={},
+        device="cpu",
+        output=folder,
+    )
     return read_json(folder / "metrics.json")
 
 
@@ -62,7 +79,7 @@ def test_a_fact_that_cannot_be_scored_counts_against_recall(tmp_path):
     bags = random_bags(0)
     scored = facts_of(bags).select(FACTS.names)
     extra = pa.Table.from_pylist([{"head_id": "h000", "relation": "only_test", "tail_id": "t000"}])
-    evaluated(tmp_path, bags, pa.concat_tables([scored, extra]))
+    evaluated(tmp_path, random_mentions(0), pa.concat_tables([scored, extra]))
 
     assert len(read_table(tmp_path / "predictions.parquet")) == len(bags) * len(RELATIONS)
     assert read_json(tmp_path / "curve.json")["recall"][-1] == len(scored) / (len(scored) + 1)
@@ -72,7 +89,7 @@ def test_a_fact_that_cannot_be_scored_counts_against_recall(tmp_path):
 
 def test_precision_by_sentences_is_over_pairs_with_several(tmp_path):
     bags = random_bags(0, pairs=200)
-    metrics = evaluated(tmp_path, bags, facts_of(bags))
+    metrics = evaluated(tmp_path, random_mentions(0, pairs=200), facts_of(bags))
     larger = bags.filter([len(sentences) > 1 for sentences in bags["token_ids"]])
     correct = correct_candidates(larger, RELATIONS, facts_of(bags))
     drawn = {"one_sentence": draw_mentions(larger, 1), "two_sentences": draw_mentions(larger, 2)}
@@ -83,9 +100,9 @@ def test_precision_by_sentences_is_over_pairs_with_several(tmp_path):
 
 
 def test_figures_that_the_data_is_too_small_for_are_absent(tmp_path):
-    bags = FEATURISER.bags(pa.Table.from_pylist([mention(["w1", "w2"], (0, 1), (1, 2), relations=["born_in"])]))
-    metrics = evaluated(tmp_path, bags, facts_of(bags))
-    assert len(metrics) == 24
+    mentions = pa.Table.from_pylist([mention(["w1", "w2"], (0, 1), (1, 2), relations=["born_in"])])
+    metrics = evaluated(tmp_path, mentions, facts_of(mentions))
+    assert len(metrics) == 25
     assert {name for name, value in metrics.items() if value is not None} == {"auc", "max_f1", "macro_auc"}
 
 

@@ -4,7 +4,7 @@ from tempfile import mkdtemp
 
 import numpy as np
 import pytest
-from toy import RELATIONS, random_bags, toy_model
+from toy import RELATIONS, random_bags, random_mentions, toy_model, write_test_mentions
 
 from dsre.storage.workspace import read_json, write_json
 from dsre.tasks.evaluate import evaluate
@@ -45,7 +45,8 @@ def scored(run, tmp_path, write):
 
 def test_our_own_predictions_get_the_same_figures(run, scored, tmp_path):
     toy_model().save(tmp_path / "model")
-    ours = run(evaluate, model=tmp_path / "model", train_mentions={}, device="cpu")
+    mentions = write_test_mentions(random_mentions(0, pairs=200), tmp_path / "mentions.parquet")
+    ours = run(evaluate, model=tmp_path / "model", mentions=mentions, train_mentions={}, device="cpu")
     again = scored(path=ours / "predictions.parquet")
     for name in ("curve.json", "per_relation.json"):
         assert read_json(again / name) == read_json(ours / name)

@@ -47,7 +47,15 @@ def test_options_beat_a_models_table_which_beats_the_common_settings(load):
     _, models = load(text, seed=0, epochs=None)
     chosen = [models[name].settings for name in ("rank-cost", "rank-att")]
     assert [(m.epochs, m.seed, m.filters) for m in chosen] == [(3, 0, 2), (2, 0, 2)]
-    assert len(models) == 4
+    assert len(models) == 5
+
+
+def test_a_rate_for_sgd_never_reaches_our_own_model(load):
+    _, models = load(LABELLED + "[train]\nlearning_rate = 0.2\nmembers = 2\n")
+    assert models["rank-cost"].settings.learning_rate == 0.2
+    assert (models["dsre"].settings.adamw_rate, models["dsre"].settings.members) == (0.003, 2)
+    with pytest.raises(DsreError, match="no setting called 'learning_rate'"):
+        load(LABELLED + "[train.dsre]\nlearning_rate = 0.2\n")
 
 
 def test_variants_lists_seeds_and_folds_multiply(load):
