@@ -146,7 +146,9 @@ def states(sentence: str, head: str, relation: str, tail: str) -> bool:
     """Whether a sentence of the demo says this of the pair: the truth that distant labels only guess at."""
 
     def fits(templates: str) -> bool:
-        return any(each.format(h=head, t=tail).lower() in sentence.lower() for each in templates.split("|"))
+        orders = [(head, tail), (tail, head)] if relation == "married_to" else [(head, tail)]
+        filled = (each.format(h=h, t=t) for each in templates.split("|") for h, t in orders)
+        return any(text.lower() in sentence.lower() for text in filled)
 
     return fits(_RELATIONS[relation][2]) and not fits(_SMALL_TALK[_RELATIONS[relation][:2]])
 

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
@@ -13,6 +14,8 @@ from dsre.storage.workspace import Workspace, write_json
 from dsre_model.errors import DsreError
 
 if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
     from dsre.storage.tracking import Run
 
 _LOADER = "dsre.tasks.serving.pyfunc"
@@ -58,13 +61,25 @@ def fetched(uri: str, workspace: Workspace, into: Path | None = None) -> Iterato
 
     from dsre.storage.tracking import open_client
 
-    store = open_client(workspace).tracking_uri
+    client = open_client(workspace)
     with TemporaryDirectory(prefix=".model-", dir=into) as temporary:
         try:
-            folder = download_artifacts(uri, dst_path=temporary, tracking_uri=store, registry_uri=store)
+            folder = download_artifacts(_source(client, uri), dst_path=temporary, tracking_uri=client.tracking_uri)
         except (MlflowException, OSError) as error:
             raise DsreError(
                 f"MLflow has no model at {uri}: {str(error).strip()[:300]}\n"
                 "Register it in the MLflow UI, and give it as models:/NAME@ALIAS or models:/NAME/VERSION."
             ) from error
         yield Path(folder)
+
+
+def _source(client: "MlflowClient", uri: str) -> str:
+    """MLflow itself would look a name up in its global registry, whichever client asks."""
+    if not (match := re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+))", uri)):
+        if uri.startswith("models:/"):
+            raise OSError("it has no alias or version")
+        return uri
+    name, alias, version = match.groups()
+    return client.get_model_version_download_uri(
+        name, version or client.get_model_version_by_alias(name, alias).version
+    )

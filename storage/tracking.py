@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 
 from dsre.storage.workspace import Workspace, users_tracking_uri
 from dsre_model.errors import DsreError
@@ -109,7 +110,10 @@ class Run:
             DatasetInput(Dataset(name, digest[:_DIGEST_LENGTH], "local", json.dumps({"uri": str(path)})))
             for name, (digest, path) in datasets.items()
         ]
-        self.client.log_inputs(self.id, inputs)
+        try:
+            self.client.log_inputs(self.id, inputs)
+        except MlflowException:  # another run has added the same dataset at this moment, and now it is there
+            self.client.log_inputs(self.id, inputs)
 
     @_explained()
     def log_table(self, rows: Sequence[Mapping[str, object]], name: str) -> None:
