@@ -42,6 +42,7 @@ class NetworkLearner:
 
     def epochs(self, lesson: Lesson) -> Iterator[tuple[float, int]]:
         examples = self.examples(lesson.bags)
+        self.network.train()
         with seeded(self.settings.seed, self.device), repeatable(self.settings, self.device):
             return self._descend(self._step(examples, lesson), lesson)
 
@@ -65,6 +66,7 @@ class NetworkLearner:
             if settings.max_sentences:
                 step.examples = self.examples(drawn_bags(lesson, settings))
             step.rate.fill_(settings.learning_rate * settings.learning_rate_decay**number)
+            self.network.train()
             mentions, losses = 0, []
             with seeded(int(lesson.rng.integers(2**63)), self.device), repeatable(settings, self.device):
                 for chosen, sizes in shuffled_batches(step.examples, settings, lesson.rng):

@@ -57,11 +57,8 @@ def scored(
     """What `score` gives for these of the examples, end to end, without NA's column."""
     batch_of_bag = examples.packed.bag_tokens[rows].cumsum() // _TOKENS_PER_BATCH[examples.packed.device.type]
     bounds = np.append(np.unique(batch_of_bag, return_index=True)[1], len(rows))
-    network.eval()
-    try:
-        parts = side_by_side(torch.no_grad()(lambda part: score(*part)), list(examples.cut(rows, bounds)))
-    finally:
-        network.train()
+    network.eval()  # and so it stays, since another thread may be scoring too
+    parts = side_by_side(torch.no_grad()(lambda part: score(*part)), list(examples.cut(rows, bounds)))
     return torch.cat(parts)[:, 1:].cpu().numpy()
 
 

@@ -15,6 +15,7 @@ from dsre.flows.plan import Names, config_path
 from dsre.flows.record import recording
 from dsre.flows.request import Request, make_request
 from dsre.flows.stages import Stages, folders_of, opened_stages
+from dsre.flows.workers import has_gpu
 from dsre.storage.registry import is_uri
 from dsre.storage.workspace import DEFAULT_WORKSPACE, MANIFEST, Workspace, folder_digests, intact_manifest, read_json
 from dsre.storage.writers import write_facts
@@ -129,9 +130,8 @@ def _candidates(stages: Stages, request: Request, kb: Output, model: Path, lowes
     )
     pooled = stages.run("pool", "", {"earlier": earlier}, shards=shards, cuts=cuts, scorer=scorer).folder
     parts = parts_in(pooled)
-    judged = stages.run_all(
-        "judge", {f"{number} of {len(parts)}": judging | {"part": part} for number, part in enumerate(parts, 1)}
-    )
+    jobs = {f"{number} of {len(parts)}": judging | {"part": part} for number, part in enumerate(parts, 1)}
+    judged = stages.run_all("judge", jobs, has_gpu)
     return stages.run("gather", pooled=pooled, judged=folders_of(judged))
 
 

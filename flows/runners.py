@@ -52,9 +52,11 @@ class Runner:
         self._note(stage, [output.folder.name])
         return output
 
-    def run_all(self, stage: str, jobs: Mapping[str, Mapping[str, Any]]) -> dict[str, Output]:
+    def run_all(
+        self, stage: str, jobs: Mapping[str, Mapping[str, Any]], one_at_a_time: Callable[[], bool] = lambda: False
+    ) -> dict[str, Output]:
         """One stage with several sets of arguments, each under its label."""
-        outputs = dict(self.as_finished(stage, jobs))
+        outputs = dict(self.as_finished(stage, jobs, one_at_a_time))
         return {label: outputs[label] for label in jobs}
 
     def as_finished(

@@ -145,7 +145,7 @@ class _Trainer:
 
     def __init__(self, member: Member, rows: np.ndarray) -> None:
         settings, self.rows = member.settings, rows
-        self.live = deepcopy(member, {id(member.words): member.words})
+        self.live = deepcopy(member, {id(member.words): member.words}).train()
         self.weights, self.means = (
             list[Tensor](p for p in each.parameters() if p.requires_grad) for each in (self.live, member)
         )

@@ -1,5 +1,6 @@
 """What MLflow loads for a logged model."""
 
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,13 @@ from dsre.tasks.serving.extractor import Extractor
 
 class ServedModel:
     def __init__(self, folder: Path) -> None:
-        self.extractor = Extractor(folder)
+        self.extractor, self.turn = Extractor(folder), threading.Lock()  # the server calls from many threads
 
     def predict(self, model_input: Any, params: object = None) -> Any:
         """From pandas rows of `text`, `head` and `tail` to a row for each pair and relation."""
         rows = model_input.astype(object).where(model_input.notna(), None).to_dict("records")
-        return self.extractor.score_rows(rows, evidence=0).select(list(OUTPUTS)).to_pandas()
+        with self.turn:
+            return self.extractor.score_rows(rows, evidence=0).select(list(OUTPUTS)).to_pandas()
 
 
 def _load_pyfunc(path: str) -> ServedModel:

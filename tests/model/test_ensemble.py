@@ -8,6 +8,7 @@ import pytest
 from toy import FEATURISER, RELATIONS, auc, mention, random_bags, random_mentions, toy_model
 
 import dsre_model
+from dsre_model.devices import plain_torch
 from dsre_model.features.graph import Graph
 from dsre_model.features.keys import end_keys
 from dsre_model.features.path_kernel import ROLES
@@ -108,6 +109,15 @@ def kind(path):
     return sum((1 + role) * (ROLES + 1) ** place for place, role in enumerate(reversed(path)))
 
 
+def test_plain_torch_trains_as_the_kernels_do():
+    def scores():
+        return trained("dsre", *world(0, 20), min_steps_per_epoch=3).score_bags(random_bags(0))
+
+    with plain_torch():
+        plain = scores()
+    np.testing.assert_allclose(scores(), plain, atol=1e-4)
+
+
 def test_it_reads_the_text_of_entities_that_it_has_never_seen(device):
     strangers = random_mentions(1, pairs=100)
     strangers = strangers.set_column(0, "head_id", pa.compute.utf8_upper(strangers["head_id"]))
@@ -138,6 +148,8 @@ def test_a_saved_model_scores_a_bag_the_same_alone_and_among_others(selector, lo
     loaded = dsre_model.load(tmp_path, device)
     alone = np.vstack([loaded.score_bags(bags.slice(row, 1)) for row in range(len(bags))])
     np.testing.assert_allclose(model.score_bags(bags), alone, atol=1e-4)
+    with plain_torch():
+        np.testing.assert_allclose(loaded.score_bags(bags), alone, atol=1e-4)
     assert loaded.calibration.scores == model.calibration.scores
 
 

@@ -1,0 +1,137 @@
+"""Time a model through the command, Python, spaCy and MLflow's server, beside alignment, and time a weekly job.
+
+python benchmarks/serving.py CONFIG MODEL [--times 10] [--only weekly]
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import polars as pl
+import psutil
+import requests
+from inputs import write_multiplied
+
+from dsre.flows.addresses import answers, free_port
+from dsre.storage.registry import log_model
+from dsre.storage.tracking import Tracker
+from dsre.storage.workspace import Workspace
+from dsre.tasks.config import load_config
+from dsre.tasks.serving import load
+
+_BIN = Path(sys.executable).parent
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return median(times)
+
+
+def dsre(*arguments: object) -> dict:
+    """Its result, with the `wall` time."""
+    started = time.perf_counter()
+    printed = subprocess.check_output([_BIN / "dsre", *map(str, arguments), "--json"], stderr=subprocess.DEVNULL)
+    return json.loads(printed) | {"wall": time.perf_counter() - started}
+
+
+@contextmanager
+def served(model: Path, scratch: Path) -> Iterator[Callable[[list[dict]], object]]:
+    with Tracker(Workspace.open(scratch / "served"), "benchmark", "").run("served") as run:
+        log_model(run, model)
+    port, uri = free_port(), f"{run.client.get_run(run.id).info.artifact_uri}/{model.name}"
+    command = [
+        _BIN / "mlflow",
+        "models",
+        "serve",
+        "-m",
+        uri,
+        "--env-manager",
+        "local",
+        "--port",
+        str(port),
+        "-t",
+        "600",
+    ]
+    path = {"PATH": f"{_BIN}:{os.environ['PATH']}"}
+    with psutil.Popen(
+        command, cwd=scratch, env=os.environ | path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as server:
+        try:
+            while not answers(port, "/ping"):
+                time.sleep(0.2)
+            url = f"http://127.0.0.1:{port}/invocations"
+            yield lambda rows: requests.post(url, json={"dataframe_records": rows}).raise_for_status()
+        finally:
+            for process in (*server.children(recursive=True), server):
+                process.kill()
+
+
+def interfaces(config: Path, model: Path, texts: list[str], scratch: Path) -> None:
+    import spacy
+
+    extractor, nlp = load(model), spacy.blank("en")
+    nlp.add_pipe("dsre", config={"model": str(model)})
+    rows = extractor.mentions(extractor.passages(texts)).select(
+        "text", "head_id", "tail_id", head="head_name", tail="tail_name"
+    )
+    one = rows.row(0, named=True)
+    (scratch / "one.txt").write_text(one["text"], encoding="utf-8")
+    print(f"| Interface | One sentence | The corpus: {len(rows):,} mentions |\n|---|---|---|")
+    options = ["--config", config, "--model", model, "--workspace", scratch / "one", "--out", scratch / "one.parquet"]
+    whole, single = dsre("extract", *options), dsre("extract", *options, scratch / "one.txt")
+    print(f"| Command | {single['wall']:.0f} s | {whole['wall']:.0f} s |")
+
+    def show(name: str, single: Callable[[], object], whole: Callable[[], object]) -> None:
+        print(f"| {name} | {1000 * seconds(single, 21):.0f} ms | {seconds(whole):.0f} s |", flush=True)
+
+    show("Python", lambda: extractor.score(one["text"], one["head"], one["tail"]), lambda: extractor.extract(texts))
+    docs = [nlp.make_doc(text) for text in texts[::10]]
+    show("spaCy, on a tenth of the corpus, tokenised", lambda: nlp(one["text"]), lambda: list(nlp.pipe(docs)))
+    parts = rows.with_columns(part=pl.struct("head_id", "tail_id").hash() % 20).partition_by("part", include_key=False)
+    with served(model, scratch) as post:
+        show("Served, in 20 requests", lambda: post([one]), lambda: [post(part.to_dicts()) for part in parts])
+
+
+def weekly(config: Path, model: Path, texts: list[str], scratch: Path) -> None:
+    """The last hundredth of the documents arrives in the second week. `seconds` leaves out starting the servers."""
+    corpus = load_config(config).data.corpus
+    *_, last = corpus.values()
+    rows, count = last.read_bytes().splitlines(keepends=True), len(texts) // 100
+    assert len(rows) > count, "the last file must hold a hundredth of the documents"
+    last.write_bytes(b"".join(rows[:-count]))
+    aligned = dsre("align", "--config", config, "--workspace", scratch / "aligned")
+    print(f"Alignment: {aligned['stages']['align']['seconds']:.1f} s, and {aligned['wall']:.0f} s in all")
+    for week in (1, 2):
+        options = ["--model", model, "--workspace", scratch / "weekly", "--out", scratch / f"{week}.parquet"]
+        result = dsre("extract", "--config", config, *options, "--new-only")
+        times = f"{result['seconds']:.1f} s, and {result['wall']:.0f} s in all"
+        print(f"Week {week}: {times}; {result['pairs_scored']:,} of {result['pairs']:,} pairs scored", flush=True)
+        last.with_name("new.jsonl").write_bytes(b"".join(rows[-count:]))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("config", type=Path)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--times", type=int, default=1, help="multiply the corpus into so much distinct text")
+    parser.add_argument("--only", choices=["interfaces", "weekly"])
+    options = parser.parse_args()
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        write_multiplied(options.config, options.times, folder)
+        documents = pl.read_ndjson(folder / "corpus" / "*.jsonl")["text"].to_list()
+        for benchmark in (interfaces, weekly):
+            if options.only in (None, benchmark.__name__):
+                benchmark(folder / "dsre.toml", options.model.absolute(), documents, folder)
