@@ -144,7 +144,9 @@ class Model:
         if "learner" in values:
             settings: Any = BaselineSettings(**values)
         else:
-            values |= {"device": device, "transformer": str(folder / _TRANSFORMER)}
+            values["device"] = device
+            if values["encoder"] == "transformer":
+                values["transformer"] = str(folder / _TRANSFORMER)
             settings = (EnsembleSettings if "members" in values else ModelSettings)(**values)
         if files := {kind: folder / f"{kind}.py" for kind in own_files(settings)}:
             if not trust_code:

@@ -91,6 +91,8 @@ def extract(stages: Stages, request: Request, model: Path, trust_code: bool) -> 
     assert kb, "a corpus needs one"
     candidates = _candidates(stages, request, kb, model, min(threshold["confidence"], _LOWEST_KEPT))
     report = read_json(candidates.folder / "report.json")
+    if not report["counts"]["pairs"]:
+        log.warning("No sentence has two of the KB's names. If its heads and tails are ids, give `entities` too.")
 
     # The same extraction to the same file is a repeat, which must not empty that file.
     identity = [str(request.out), report["shards"], report["scorer"], threshold["confidence"], settings.new_only]

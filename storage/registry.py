@@ -41,16 +41,25 @@ def log_model(run: "Run", folder: Path) -> None:
     model.add_flavor(
         "python_function", loader_module=_LOADER, python_version=python, env={"virtualenv": "python_env.yaml"}
     )
-    extra = "[transformer]" if (folder / "transformer").is_dir() else ""
     run.log_path(folder)
     with TemporaryDirectory() as temporary:
         (files := Path(temporary, folder.name)).mkdir()
         model.save(str(files / "MLmodel"))
         write_json(files / "input_example.json", {"columns": list(_EXAMPLE), "data": [list(_EXAMPLE.values())]})
         write_json(files / "python_env.yaml", {"python": python, "dependencies": ["-r requirements.txt"]})
-        (files / "requirements.txt").write_text(f"dsre{extra}>={metadata.version('dsre')}\n", encoding="utf-8")
+        (files / "requirements.txt").write_text(_requirement(folder), encoding="utf-8")
         run.log_path(files)
     run.log(tags={"mlflow.log-model.history": json.dumps([model.get_tags_dict()])})  # by which the UI knows it
+
+
+def _requirement(folder: Path) -> str:
+    """From where this dsre was installed. By its name alone, pip might fetch somebody else's package."""
+    extra = "[transformer]" if (folder / "transformer").is_dir() else ""
+    records = (each.read_text("direct_url.json") for each in metadata.distributions(name="dsre"))
+    if not (origin := json.loads(next(filter(None, records), "{}"))):
+        return f"dsre{extra}=={metadata.version('dsre')}\n"
+    url = "{vcs}+{url}@{commit_id}".format(**origin, **origin["vcs_info"]) if "vcs_info" in origin else origin["url"]
+    return f"dsre{extra} @ {url}\n"
 
 
 @contextmanager

@@ -55,12 +55,9 @@ def choose_threshold(calibration: Calibration, settings: ExtractSettings) -> dic
 
 def read_rejected(paths: Sequence[Path], encoding: str) -> pl.DataFrame:
     """Rows cut from a CSV of ours may keep the mark that makes a spreadsheet show them as text."""
-    facts = pl.concat([pl.DataFrame(FACTS.empty_table()), *(_facts_in(path, encoding) for path in paths)])
+    tables = (read_facts(path, encoding, {}, may_be_empty=True) for path in paths if path.stat().st_size)
+    facts = pl.concat([pl.DataFrame(FACTS.empty_table()), *(table.select(FACTS.names) for table in tables)])
     return pl.concat([facts, facts.select(pl.all().str.replace(ESCAPED, "$1"))])
-
-
-def _facts_in(path: Path, encoding: str) -> pl.DataFrame:
-    return read_facts(path, encoding, {}, may_be_empty=True).select(FACTS.names)
 
 
 def choose_facts(
