@@ -1,6 +1,7 @@
 """Where a model runs, and what makes it repeatable there."""
 
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ _drawing = threading.RLock()  # torch has one random state for all threads
 
 
 def choose_device(name: str) -> torch.device:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise DsreError(f'There is no device called {name!r}.\nGive "auto", "cpu" or "cuda".')
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cuda" and not torch.cuda.is_available():

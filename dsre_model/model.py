@@ -1,8 +1,7 @@
 """The one interface to a model: fit, score, save and load."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, cast
@@ -12,20 +11,19 @@ import pyarrow as pa
 
 from dsre_model.baselines.settings import BaselineSettings
 from dsre_model.calibration import Calibration
-from dsre_model.errors import DsreError
+from dsre_model.description import TRANSFORMER, Description
+from dsre_model.errors import model_file
 from dsre_model.features.bags import bag_sizes
 from dsre_model.features.lists import offsets_of
 from dsre_model.features.words import FIRST_WORD, WordFeaturiser
 from dsre_model.metrics import Curve, correct_candidates, facts_of
-from dsre_model.parts import copy_files, own_files, with_files
+from dsre_model.parts import copy_files
 from dsre_model.progress import Progress
-from dsre_model.schema import FORMAT_VERSION, PREDICTIONS, check_format_version
+from dsre_model.schema import PREDICTIONS
 from dsre_model.settings import EnsembleSettings, ModelSettings, NetworkSettings
 from dsre_model.training import History, Learner, Lesson, train
 
 Settings = NetworkSettings | BaselineSettings
-
-_TRANSFORMER = "transformer"  # the folder for its config and tokenizer
 
 
 @dataclass
@@ -117,16 +115,9 @@ class Model:
         if getattr(settings, "encoder", "") == "transformer":
             from dsre_model.encoders.transformer import transformers_in
 
-            next(transformers_in(cast(Any, self.learner).network)).save_without_weights(folder / _TRANSFORMER)
-            settings = replace(settings, transformer=_TRANSFORMER)
-        description = {
-            "format_version": FORMAT_VERSION,
-            "relations": list(self.relations),
-            "word_size": self.word_size,
-            "settings": asdict(copy_files(settings, folder)),
-            "calibration": self.calibration and asdict(self.calibration),
-        }
-        (folder / "model.json").write_text(json.dumps(description, indent=2), encoding="utf-8")
+            next(transformers_in(cast(Any, self.learner).network)).save_without_weights(folder / TRANSFORMER)
+            settings = replace(settings, transformer=TRANSFORMER)
+        Description(list(self.relations), self.word_size, copy_files(settings, folder), self.calibration).save(folder)
         self.featuriser.save(folder / "vocabulary.json")
         (folder / "weights.safetensors").write_bytes(save(self.learner.state()))
 
@@ -135,30 +126,12 @@ class Model:
         from safetensors.numpy import load_file
 
         folder = Path(folder)
-        for name in ("model.json", "vocabulary.json", "weights.safetensors"):
-            if not (folder / name).is_file():
-                raise DsreError(f"{folder} has no {name}.\nGive the whole model folder that training wrote.")
-        description = json.loads((folder / "model.json").read_bytes())
-        check_format_version(description.get("format_version"), folder)
-        values = description["settings"]
-        if "learner" in values:
-            settings: Any = BaselineSettings(**values)
-        else:
-            values["device"] = device
-            if values["encoder"] == "transformer":
-                values["transformer"] = str(folder / _TRANSFORMER)
-            settings = (EnsembleSettings if "members" in values else ModelSettings)(**values)
-        if files := {kind: folder / f"{kind}.py" for kind in own_files(settings)}:
-            if not trust_code:
-                raise DsreError(
-                    f"This model has Python code of its own, in {', '.join(map(str, files.values()))}.\n"
-                    "If you trust that code, load it with trust_code=True."
-                )
-            settings = with_files(settings, files)
-        featuriser = WordFeaturiser.load(folder / "vocabulary.json")
-        embeddings = np.zeros((FIRST_WORD + len(featuriser.words), description["word_size"]), np.float32)
-        model = cls.untrained(featuriser, embeddings, description["relations"], settings)
-        model.learner.load_state(load_file(folder / "weights.safetensors"))
-        if calibration := description.get("calibration"):
-            model.calibration = Calibration(**calibration)
-        return model
+        description = Description.load(folder, device, trust_code)
+        with model_file(folder / "vocabulary.json") as path:
+            featuriser = WordFeaturiser.load(path)
+        with model_file(folder / "weights.safetensors") as path:
+            state = load_file(path)
+        embeddings = np.zeros((FIRST_WORD + len(featuriser.words), description.word_size), np.float32)
+        model = cls.untrained(featuriser, embeddings, description.relations, description.settings)
+        model.learner.load_state(state)
+        return replace(model, calibration=description.calibration)

@@ -7,15 +7,13 @@ from typing import Any
 from prefect import flow
 
 from dsre.flows.logs import logs_to_prefect
-from dsre.flows.models import model_folder
+from dsre.flows.models import model_folder, shown
 from dsre.flows.plan import config_path, with_dataset
 from dsre.flows.record import recording
-from dsre.flows.request import inputs_of
 from dsre.flows.stages import opened_stages
-from dsre.storage.registry import is_uri
 from dsre.storage.workspace import DEFAULT_WORKSPACE, read_json
 from dsre.storage.writers import check_destination, replacing
-from dsre.tasks.config import load_config
+from dsre.tasks.config import load_config, named_inputs
 from dsre.tasks.extract import calibration_of
 from dsre.tasks.variants import listed
 from dsre_model.errors import DsreError
@@ -53,8 +51,16 @@ def annotation(
     if not 0 <= (min_confidence or 0) <= 1:
         raise DsreError("min_confidence must be between 0 and 1.")
     with logs_to_prefect(), opened_stages(workspace, "annotate", path) as stages:
-        loaded = with_dataset(load_config(stages.config_or_demo(path)))
-        check_destination(target, (".jsonl", ".json", ".txt"), inputs_of(loaded))
+        config_file = stages.config_or_demo(path)
+        loaded = with_dataset(load_config(config_file))
+        check_destination(
+            target,
+            (".jsonl", ".json", ".txt"),
+            [
+                *named_inputs(config_file),
+                *(path for _, path in loaded.data if isinstance(path, Path) and path.is_file()),
+            ],
+        )
         stages.settings = loaded.run
         with (
             recording(stages, loaded, is_demo=path is None) as record,
@@ -63,14 +69,10 @@ def annotation(
             calibration_of(folder, trust_code)
             mentions = stages.mentions(loaded).folder / "mentions.parquet"
             options = {"splits": chosen, "min_confidence": min_confidence}
-            output = stages.run(
-                "annotate", mentions=mentions, model=folder, splits=chosen, min_confidence=min_confidence
-            ).folder
+            output = stages.run("annotate", mentions=mentions, model=folder, **options).folder
             with replacing(target) as partial:
                 shutil.copyfile(output / "labels.jsonl", partial)
-            relations, shown = read_json(output / "report.json"), model if is_uri(model or "") else str(folder)
+            relations, used = read_json(output / "report.json"), {"model": shown(model, folder)}
             counts = {name: sum(row[name] for row in relations.values()) for name in ("labelled", "kept")}
-            record.delivery(
-                {f"annotate.{name}": value for name, value in (options | {"model": shown}).items()}, counts, target
-            )
-        return record.result | {"model": shown, "relations": relations}
+            record.delivery({f"annotate.{name}": value for name, value in (options | used).items()}, counts, target)
+        return record.result | used | {"relations": relations}

@@ -10,16 +10,16 @@ from typing import Any
 from prefect import flow
 
 from dsre.flows.logs import logs_to_prefect
-from dsre.flows.models import model_folder
+from dsre.flows.models import model_folder, shown
 from dsre.flows.plan import Names, config_path
 from dsre.flows.record import recording
 from dsre.flows.request import Request, make_request
 from dsre.flows.stages import Stages, folders_of, opened_stages
 from dsre.flows.workers import has_gpu
-from dsre.storage.registry import is_uri
+from dsre.storage.readers.rejected import read_rejected
 from dsre.storage.workspace import DEFAULT_WORKSPACE, MANIFEST, Workspace, folder_digests, intact_manifest, read_json
-from dsre.storage.writers import write_facts
-from dsre.tasks.extract import calibration_of, choose_facts, choose_threshold, read_rejected
+from dsre.storage.writers import keep_copy, write_facts
+from dsre.tasks.extract import calibration_of, choose_facts, choose_threshold
 from dsre.tasks.fingerprint import describe_code
 from dsre.tasks.pool import parts_in
 from dsre.tasks.stage import Output
@@ -86,7 +86,8 @@ def extract(stages: Stages, request: Request, model: Path, trust_code: bool) -> 
     """Write the facts. Returns what was done, and its counts."""
     started, config, settings = time.perf_counter(), request.config, request.settings
     threshold = choose_threshold(calibration_of(model, trust_code), settings)
-    rejected = read_rejected(request.rejected, config.data.encodings("rejected")["rejected"])
+    encoding = config.data.encodings("rejected")["rejected"]
+    rejected = [fact for path in request.rejected for fact in read_rejected(path, encoding)]
     kb = stages.kb(config)
     assert kb, "a corpus needs one"
     candidates = _candidates(stages, request, kb, model, min(threshold["confidence"], _LOWEST_KEPT))
@@ -94,8 +95,8 @@ def extract(stages: Stages, request: Request, model: Path, trust_code: bool) -> 
     if not report["counts"]["pairs"]:
         log.warning("No sentence has two of the KB's names. If its heads and tails are ids, give `entities` too.")
 
-    # The same extraction to the same file is a repeat, which must not empty that file.
-    identity = [str(request.out), report["shards"], report["scorer"], threshold["confidence"], settings.new_only]
+    # The same text to the same file is a second try, which takes the place of the first.
+    identity = [str(request.out.resolve()), report["shards"], settings.new_only]
     own = stages.workspace.root / "extractions" / f"{_digest(identity)}.parquet"
     with stages.workspace.lock("extractions"):
         earlier = sorted(set(own.parent.glob("*.parquet")) - {own}) if settings.new_only else None
@@ -106,18 +107,16 @@ def extract(stages: Stages, request: Request, model: Path, trust_code: bool) -> 
             rejected,
             earlier,
         )
+        if settings.new_only and request.out.exists() and not own.exists():  # its facts would never be shown again
+            log.warning("The earlier %s is kept as %s", request.out.name, keep_copy(request.out).name)
         write_facts(facts, request.out)
         write_facts(facts, own)
     log.info("extract: wrote %s facts to %s", f"{len(facts):,}", request.out)
     counts = report["counts"] | {"facts": len(facts), "new_facts": len(facts) - int(facts["in_kb"].sum())}
-    counts |= {f"left_out_{reason}": count for reason, count in left_out.items()} | {
-        "seconds": time.perf_counter() - started
-    }
-    shown = request.model if is_uri(request.model or "") else str(model)
+    counts |= {f"left_out_{reason}": count for reason, count in left_out.items()}
+    counts |= {"seconds": time.perf_counter() - started} | ({"pairs_scored": 0} if candidates.cached else {})
     first = facts.head(_FIRST_SHOWN).drop("evidence").to_dicts()
-    return {"model": shown, "threshold": threshold, "first": first}, counts | (
-        {"pairs_scored": 0} if candidates.cached else {}
-    )
+    return {"model": shown(request.model, model), "threshold": threshold, "first": first}, counts
 
 
 def _candidates(stages: Stages, request: Request, kb: Output, model: Path, lowest: float) -> Output:

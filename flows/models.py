@@ -29,6 +29,11 @@ def model_folder(model: str | None, stages: Runner, data_name: str) -> Iterator[
     yield folder
 
 
+def shown(model: str | None, folder: Path) -> str:
+    """A fetched model's folder does not last."""
+    return model if model and is_uri(model) else str(folder)
+
+
 def _best(variant: str | None, journal: Journal, data_name: str) -> Path:
     """On validation, among those of this config that were trained on the same data as the latest."""
     workspace, config = journal.workspace, journal.read()["config"]

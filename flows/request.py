@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from dsre.tasks.config import explain, load_config
+from dsre.tasks.config import explain, load_config, named_inputs
 from dsre.tasks.settings import Config, ExtractSettings, spacy_folder
 from dsre_model.errors import DsreError
 
@@ -55,7 +55,9 @@ def make_request(path: Path, options: Mapping[str, Any], trust_code: bool) -> Re
             raise DsreError(
                 f"{file} is not a file.\nGive a table of the head, relation and tail of each rejected fact."
             )
-    check_destination(out, FORMATS, [*inputs_of(config), *rejected])
+    check_destination(
+        out, FORMATS, [*named_inputs(path), *(Path(entry).expanduser() for entry in typed.corpus), *rejected]
+    )
     model = settings.model
     if model and (local := base["model"] / Path(model).expanduser()).is_dir():
         calibration_of(local, trust_code)
@@ -63,10 +65,7 @@ def make_request(path: Path, options: Mapping[str, Any], trust_code: bool) -> Re
     return Request(config.model_copy(update={"align": align}), settings, model, out, rejected)
 
 
-def inputs_of(config: Config) -> list[Path]:
-    return [*(value for _, value in config.data if isinstance(value, Path)), *(config.data.corpus or {}).values()]
-
-
 def _seen_from(folder: Path, entry: str) -> str:
-    """As the config would name it, so that the text that was aligned is not read again."""
-    return entry if Path(entry).expanduser().is_absolute() else os.path.relpath(entry, folder)
+    """Where it can be, as the config would name it, so that the text that was aligned is not read again."""
+    whole = Path(os.path.normpath(Path(entry).expanduser().absolute()))
+    return str(whole.relative_to(folder) if whole.is_relative_to(folder) and not Path(entry).is_absolute() else whole)

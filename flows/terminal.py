@@ -65,7 +65,7 @@ def show_labels(result: dict[str, Any]) -> None:
 def show_cleaning(outputs: Sequence[Unneeded], removed: bool) -> None:
     for output in outputs:
         print(f"{output.size / 1e6:>9,.1f} MB  {output.path}")
-    total = f"{len(outputs):,} outputs, {sum(output.size for output in outputs) / 1e6:,.1f} MB"
+    total = f"{len(outputs):,} output{'s' * (len(outputs) > 1)}, {sum(output.size for output in outputs) / 1e6:,.1f} MB"
     if not outputs:
         print("Nothing to remove.")
     else:

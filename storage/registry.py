@@ -84,11 +84,12 @@ def fetched(uri: str, workspace: Workspace, into: Path | None = None) -> Iterato
 
 def _source(client: "MlflowClient", uri: str) -> str:
     """MLflow itself would look a name up in its global registry, whichever client asks."""
-    if not (match := re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+))", uri)):
+    if not (match := re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+|latest))", uri)):
         if uri.startswith("models:/"):
             raise OSError("it has no alias or version")
         return uri
     name, alias, version = match.groups()
+    alias, version = ("latest", None) if version == "latest" else (alias, version)
     return client.get_model_version_download_uri(
         name, version or client.get_model_version_by_alias(name, alias).version
     )

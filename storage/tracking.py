@@ -4,7 +4,7 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,8 +48,10 @@ def artifact_root(workspace: Workspace) -> str:
 
 def open_client(workspace: Workspace) -> MlflowClient:
     # Two processes that create the database at once leave it broken for good.
-    with workspace.lock("mlflow"):
-        (workspace.root / "mlflow").mkdir(exist_ok=True)
+    is_own = not users_tracking_uri()
+    with workspace.lock("mlflow") if is_own or workspace.root.exists() else nullcontext():
+        if is_own:
+            (workspace.root / "mlflow").mkdir(exist_ok=True)
         try:
             client = MlflowClient(tracking_uri(workspace))
             client.search_experiments(max_results=1)
@@ -58,7 +60,7 @@ def open_client(workspace: Workspace) -> MlflowClient:
                 f"MLflow cannot be opened: {str(error).strip()[:300]}\n"
                 "Check MLFLOW_TRACKING_URI and its server. Without that variable, runs are kept in the workspace."
             ) from error
-        if not users_tracking_uri():
+        if is_own:
             _follow_move(workspace)
     return client
 

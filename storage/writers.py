@@ -1,8 +1,10 @@
 """Writing facts for users: Parquet, CSV and JSON Lines, whole or not at all."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import polars as pl
@@ -16,10 +18,17 @@ ESCAPED = f"^'{_FORMULA}"
 
 
 def check_destination(path: Path, formats: tuple[str, ...], inputs: list[Path]) -> None:
+    """`inputs` are files, folders and globs."""
     if path.suffix.lower() not in formats or path.is_dir():
         raise DsreError(f"{path} cannot be the output.\nGive a file whose name ends in {', '.join(formats)}.")
-    if path.exists() and any(map(path.samefile, inputs)):
-        raise DsreError(f"{path} is an input, and would be overwritten.\nGive another output, outside the corpus.")
+    for place in map(Path.resolve, inputs):
+        if path.resolve().is_relative_to(place) or path.resolve().match(str(place)):
+            raise DsreError(f"{path} is among the inputs, at {place}.\nGive another output, outside the corpus.")
+
+
+def keep_copy(path: Path) -> Path:
+    copy = next(name for number in count(1) if not (name := path.with_stem(f"{path.stem}.{number}")).exists())
+    return Path(shutil.copy2(path, copy))
 
 
 @contextmanager

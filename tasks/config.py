@@ -17,7 +17,7 @@ _OF_TRAINING = ("corpus", "train", "val", "test", "dataset", "relations", "vecto
 def load_config(path: Path, corpus: Sequence[str] | None = None) -> Config:
     """With `corpus`, it is for extraction: that, or else [extract]'s, takes the place of the text under [data]."""
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = _table(path)
         if corpus is not None:
             table = _with_corpus(table, corpus)
         return Config.model_validate(table, context=path.absolute().parent)
@@ -34,14 +34,31 @@ def load_config(path: Path, corpus: Sequence[str] | None = None) -> Config:
         raise DsreError(f"{path}: {explain(error)}") from error
 
 
-def _with_corpus(table: dict[str, Any], corpus: Sequence[str]) -> dict[str, Any]:
-    def lowered(section: object) -> dict[str, Any]:
-        return {key.lower(): value for key, value in section.items()} if isinstance(section, dict) else {}
+def named_inputs(path: Path) -> list[Path]:
+    """The files, folders and globs of a config that has been loaded, whether or not they exist."""
+    sections = _lowered(_table(path))
+    data, extract = _lowered(sections.get("data")), _lowered(sections.get("extract"))
+    values = [
+        *(data.get(name) for name in (*_OF_TRAINING, "kb", "entities") if name != "dataset"),
+        extract.get("corpus"),
+    ]
+    entries = [entry for value in values for entry in (value if isinstance(value, list) else [value])]
+    return [path.absolute().parent / Path(entry).expanduser() for entry in entries if isinstance(entry, str)]
 
-    sections = lowered(table)
-    if not (chosen := list(corpus) or lowered(sections.get("extract")).get("corpus")):
+
+def _table(path: Path) -> dict[str, Any]:
+    return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+
+
+def _lowered(section: object) -> dict[str, Any]:
+    return {key.lower(): value for key, value in section.items()} if isinstance(section, dict) else {}
+
+
+def _with_corpus(table: dict[str, Any], corpus: Sequence[str]) -> dict[str, Any]:
+    sections = _lowered(table)
+    if not (chosen := list(corpus) or _lowered(sections.get("extract")).get("corpus")):
         return table
-    data = {key: value for key, value in lowered(sections.get("data")).items() if key not in _OF_TRAINING}
+    data = {key: value for key, value in _lowered(sections.get("data")).items() if key not in _OF_TRAINING}
     return sections | {"data": data | {"corpus": chosen}, "ingest": {}}
 
 

@@ -1,38 +1,31 @@
 """The end of an extraction: which of the candidates a user gets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from dsre.storage.readers.kb import read_facts
-from dsre.storage.workspace import read_json
-from dsre.storage.writers import ESCAPED
 from dsre.tasks.settings import ExtractSettings
 from dsre_model.calibration import FEWEST_FACTS, Calibration
+from dsre_model.description import Description
 from dsre_model.errors import DsreError
 from dsre_model.progress import log
-from dsre_model.schema import EXTRACTED, FACTS, check_format_version, read_table
+from dsre_model.schema import EXTRACTED, FACTS, read_table
 
 DEFAULT_CONFIDENCE = 0.5
 
 
 def calibration_of(model: Path, trust_code: bool) -> Calibration:
     """Refuses, before any slow work, a model that cannot be used."""
-    if not (model / "model.json").is_file():
-        raise DsreError(f"{model} has no model.json.\nGive the folder of a model, its name, or models:/NAME@ALIAS.")
-    description = read_json(model / "model.json")
-    check_format_version(description.get("format_version"), model)
-    if not trust_code and any(".py:" in str(value) for value in description["settings"].values()):
-        raise DsreError(f"The model in {model} has Python code of its own.\nIf you trust it, add --trust-code.")
-    if not description.get("calibration"):
+    if not (calibration := Description.load(model, trust_code=trust_code).calibration):
         raise DsreError(
             f"The model in {model} has no calibration, so its scores cannot be read as confidences.\n"
             "Train it again, on data whose validation split has facts."
         )
-    return Calibration(**description["calibration"])
+    return calibration
 
 
 def choose_threshold(calibration: Calibration, settings: ExtractSettings) -> dict[str, Any]:
@@ -53,29 +46,30 @@ def choose_threshold(calibration: Calibration, settings: ExtractSettings) -> dic
     return asdict(threshold) | {"reached": is_sound and threshold.precision >= asked}
 
 
-def read_rejected(paths: Sequence[Path], encoding: str) -> pl.DataFrame:
-    """Rows cut from a CSV of ours may keep the mark that makes a spreadsheet show them as text."""
-    tables = (read_facts(path, encoding, {}, may_be_empty=True) for path in paths if path.stat().st_size)
-    facts = pl.concat([pl.DataFrame(FACTS.empty_table()), *(table.select(FACTS.names) for table in tables)])
-    return pl.concat([facts, facts.select(pl.all().str.replace(ESCAPED, "$1"))])
-
-
 def choose_facts(
-    candidates: Path, min_confidence: float, kb: Path, rejected: pl.DataFrame, earlier: Sequence[Path] | None
+    candidates: Path, min_confidence: float, kb: Path, rejected: Iterable[Sequence[str]], earlier: Sequence[Path] | None
 ) -> tuple[pl.DataFrame, dict[str, int]]:
     """The facts, most confident first, and how many were left out. With `earlier` outputs, only new ones are kept."""
-    facts = pl.scan_parquet(candidates, glob=False).filter(pl.col("confidence") >= min_confidence).collect()
+    confident = pl.scan_parquet(candidates, glob=False).filter(pl.col("confidence") >= min_confidence).collect()
     known = pl.DataFrame(read_table(kb)).with_columns(in_kb=True)
-    facts = facts.join(known, on=FACTS.names, how="left").with_columns(pl.col("in_kb").fill_null(False))
-    steps = [facts, facts.filter(~pl.col("in_kb")) if earlier is not None else facts]
-    steps.append(steps[-1].join(rejected, on=FACTS.names, how="anti"))
-    steps.append(
-        steps[-1].join(rejected, left_on=["head_name", "relation", "tail_name"], right_on=FACTS.names, how="anti")
-    )
+    confident = confident.join(known, on=FACTS.names, how="left").with_columns(pl.col("in_kb").fill_null(False))
+    wanted = confident if earlier is None else confident.filter(~pl.col("in_kb"))
+    facts = allowed = _without_rejected(wanted, rejected)
     for path in earlier or ():
-        steps.append(steps[-1].join(pl.DataFrame(read_table(path, FACTS.names)), on=FACTS.names, how="anti"))
-    sizes = [len(step) for step in steps]
-    left_out = {"in_kb": sizes[0] - sizes[1], "rejected": sizes[1] - sizes[3], "reported_before": sizes[3] - sizes[-1]}
-    return steps[-1].select(EXTRACTED.names).sort(
-        "score", *FACTS.names, descending=[True, False, False, False]
-    ), left_out
+        facts = facts.join(pl.DataFrame(read_table(path, FACTS.names)), on=FACTS.names, how="anti")
+    steps = {"in_kb": (confident, wanted), "rejected": (wanted, allowed), "reported_before": (allowed, facts)}
+    in_order = facts.select(EXTRACTED.names).sort(-pl.col("score"), *FACTS.names)
+    return in_order, {reason: len(before) - len(after) for reason, (before, after) in steps.items()}
+
+
+def _without_rejected(facts: pl.DataFrame, rejected: Iterable[Sequence[str]]) -> pl.DataFrame:
+    """A head or tail may be an id, or a name in any letter case."""
+    rows = pl.DataFrame(list(rejected), dict.fromkeys(["head", "relation", "tail"], pl.String), orient="row")
+    relation = pl.col("relation").str.to_lowercase()
+    for kinds in product(("id", "name"), repeat=2):
+        ours, theirs = [relation], [relation]
+        for side, kind in zip(("head", "tail"), kinds, strict=True):
+            for keys, column in ((ours, pl.col(f"{side}_{kind}")), (theirs, pl.col(side))):
+                keys.append(column.str.to_lowercase() if kind == "name" else column)
+        facts = facts.join(rows, left_on=ours, right_on=theirs, how="anti")
+    return facts

@@ -16,7 +16,7 @@ from dsre_model.errors import DsreError
 PLACED_FACTS = dict.fromkeys(["head_id", "relation", "tail_id", "place"], pl.String)
 ENTITY_TABLE = pl.Schema({"id": pl.String(), "name": pl.String(), "aliases": pl.List(pl.String), "type": pl.String()})
 
-_FACT_COLUMNS = Columns(
+FACT_COLUMNS = Columns(
     required={
         "head": ("head", "head_id", "subject", "source", "h"),
         "relation": ("relation", "predicate", "property", "rel", "r"),
@@ -38,14 +38,14 @@ def check_fact_count(path: Path, count: int) -> None:
         raise DsreError(f"{path} gives over {MOST_FACTS:,} facts.\nChoose fewer `relations` under [kb].")
 
 
-def read_facts(path: Path, encoding: str, headers: Mapping[str, str], may_be_empty: bool = False) -> pl.DataFrame:
+def read_facts(path: Path, encoding: str, headers: Mapping[str, str]) -> pl.DataFrame:
     """Every row's fact and place. A row whose relation is NA states none."""
     rows = (
         (tidy(head), relation, tidy(tail), place)
-        for place, (head, typed, tail) in read_rows(path, encoding, _FACT_COLUMNS.named(headers))
+        for place, (head, typed, tail) in read_rows(path, encoding, FACT_COLUMNS.named(headers))
         if not is_na(relation := tidy(typed))
     )
-    return _fact_table(path, rows, may_be_empty)
+    return _fact_table(path, rows)
 
 
 def read_wide_facts(
@@ -72,14 +72,14 @@ def _values(cell: str, separators: str) -> Iterator[str]:
     return filter(None, map(tidy, re.split(f"[\n{re.escape(separators)}]", cell)))
 
 
-def _fact_table(path: Path, rows: Iterable[tuple[str, ...]], may_be_empty: bool = False) -> pl.DataFrame:
+def _fact_table(path: Path, rows: Iterable[tuple[str, ...]]) -> pl.DataFrame:
     rows, parts = iter(rows), []
     while some := list(islice(rows, 100_000)):
         parts.append(pl.DataFrame(list(zip(*some, strict=True)), schema=PLACED_FACTS, orient="col"))
         check_fact_count(path, sum(map(len, parts)))
-    if not parts and not may_be_empty:
+    if not parts:
         raise DsreError(f"{path} holds no facts.\nAdd rows of head, relation and tail.")
-    return pl.concat([pl.DataFrame(schema=PLACED_FACTS), *parts])
+    return pl.concat(parts)
 
 
 def read_entities(path: Path, encoding: str, headers: Mapping[str, str], separators: str) -> pl.DataFrame:

@@ -17,10 +17,14 @@ def load(
 ) -> "Extractor":
     """From a model's folder, or from models:/NAME@ALIAS in the MLflow of MLFLOW_TRACKING_URI or of the workspace."""
     from dsre.storage.registry import fetched, is_uri
-    from dsre.storage.workspace import DEFAULT_WORKSPACE, Workspace
+    from dsre.storage.workspace import DEFAULT_WORKSPACE, STAMP, Workspace, users_tracking_uri
     from dsre.tasks.serving.extractor import Extractor
+    from dsre_model.errors import DsreError
 
     if not is_uri(fspath(model)):
         return Extractor(Path(model).expanduser(), device, trust_code)
-    with fetched(fspath(model), Workspace.open(fspath(workspace or DEFAULT_WORKSPACE))) as folder:
+    root = Path(workspace or DEFAULT_WORKSPACE).expanduser()
+    if not users_tracking_uri() and not (root / STAMP).is_file():
+        raise DsreError(f"{root} is not a workspace.\nGive the one that has {model}, or set MLFLOW_TRACKING_URI.")
+    with fetched(fspath(model), Workspace(root)) as folder:
         return Extractor(folder, device, trust_code)

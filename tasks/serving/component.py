@@ -1,5 +1,6 @@
 """The spaCy component "dsre". spaCy imports this module for every pipeline, so it imports nothing slow."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from spacy.tokens import Doc
 from spacy.util import minibatch
 
 from dsre.tasks.serving import load
+from dsre_model.errors import DsreError
 
 _DOCS_AT_ONCE = 1000
 
@@ -26,19 +28,30 @@ def make_component(
     ner_types: dict[str, str] | None,
     trust_code: bool,
 ) -> "RelationFinder":
-    from dsre.tasks.settings import NER_TYPES
-
-    return RelationFinder(
-        load(model, workspace=workspace, trust_code=trust_code), min_confidence, ner_types or NER_TYPES
-    )
+    return RelationFinder(model, min_confidence, workspace, ner_types, trust_code)
 
 
 class RelationFinder:
     """Sets `doc._.relations`, from the KB's names and the Doc's own entities. Bags stay within a Doc."""
 
-    def __init__(self, extractor: Any, min_confidence: float, ner_types: dict[str, str]) -> None:
-        self.extractor, self.min_confidence, self.ner_types = extractor, min_confidence, ner_types
+    def __init__(
+        self,
+        model: str,
+        min_confidence: float,
+        workspace: str | None,
+        ner_types: dict[str, str] | None,
+        trust_code: bool,
+    ) -> None:
+        from dsre.tasks.settings import NER_TYPES
+
+        self.arguments, self.process = (model, min_confidence, workspace, ner_types, trust_code), os.getpid()
+        self.extractor = load(model, workspace=workspace, trust_code=trust_code)
+        self.min_confidence, self.ner_types = min_confidence, ner_types or NER_TYPES
         Doc.set_extension("relations", default=None, force=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A process that spaCy spawns loads the model for itself."""
+        return RelationFinder, self.arguments
 
     def __call__(self, doc: Doc) -> Doc:
         return next(self.pipe([doc]))
@@ -51,6 +64,10 @@ class RelationFinder:
     def _annotate(self, docs: Sequence[Doc]) -> None:
         from dsre.tasks.text.recogniser import strangers
 
+        if os.getpid() != self.process:  # polars would hang
+            raise DsreError(
+                'dsre cannot run in a forked process.\nFirst call multiprocessing.set_start_method("spawn").'
+            )
         entities = [doc.ents for doc in docs]
 
         def recognise(passages: Sequence[Any]) -> list[Any]:

@@ -1,10 +1,11 @@
 """A model with the names and the reading of its training, so that raw text gets the scores that evaluation gave."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
+import msgspec
 import polars as pl
 
 from dsre.storage.readers.documents import paragraphs_of_text
@@ -19,7 +20,7 @@ from dsre.tasks.text.passages import Passage, Tally
 from dsre.tasks.text.reader import MentionReader, Recogniser
 from dsre.tasks.text.recogniser import NEW
 from dsre.tasks.text.spans import closest, occurrences, tokenise_around
-from dsre_model.errors import DsreError
+from dsre_model.errors import DsreError, model_file
 from dsre_model.model import Model
 from dsre_model.schema import EXTRACTED, PAIR, TYPE_COLUMNS
 
@@ -27,15 +28,26 @@ _SIDES = ("head", "tail")
 _NO_SENTENCES = pl.DataFrame(SENTENCES.empty_table())
 
 
+class Row(TypedDict):
+    text: str
+    head: str
+    tail: str
+    head_id: NotRequired[str | None]
+    tail_id: NotRequired[str | None]
+    head_type: NotRequired[str | None]
+    tail_type: NotRequired[str | None]
+
+
 class Extractor:
     def __init__(self, folder: Path, device: str = "auto", trust_code: bool = False) -> None:
         self.model = Model.load(folder, device, trust_code)
         self.reading, self.names = Reading(), name_table(pl.DataFrame(schema=ENTITY_TABLE))
-        if (folder / NAMES).is_file():  # not in format 1, nor from `Model.save` alone
-            self.reading, self.names = (
-                Reading(**read_json(folder / "reading.json")),
-                pl.read_parquet(folder / NAMES, glob=False),
-            )
+        files = folder / "reading.json", folder / NAMES
+        if any(map(Path.exists, files)):  # neither is in format 1, nor from `Model.save` alone
+            with model_file(files[0]) as path:
+                self.reading = Reading(**read_json(path))
+            with model_file(files[1]) as path:
+                self.names = pl.read_parquet(path, glob=False)
 
     @cached_property
     def reader(self) -> MentionReader:
@@ -73,6 +85,8 @@ class Extractor:
 
     def passages(self, texts: Iterable[str]) -> Iterable[Passage]:
         for number, text in enumerate(texts):
+            if not isinstance(text, str) or isinstance(texts, Mapping):
+                raise DsreError(f"Document {number} is not in a list of strings.\nGive the texts alone.")
             for start, line, paragraph in paragraphs_of_text(text, self.reading.paragraph_per_line):
                 yield Passage(str(number), None, "", start, line, paragraph)
 
@@ -82,6 +96,8 @@ class Extractor:
 
     def facts(self, mentions: pl.DataFrame, min_confidence: float, evidence: int, by: list[str] = PAIR) -> pl.DataFrame:
         """`by` has the columns that a bag's mentions share."""
+        if not 0 <= min_confidence <= 1:
+            raise DsreError(f"min_confidence is {min_confidence}.\nGive a number between 0 and 1.")
         if min_confidence and not self.model.calibration:
             raise DsreError(
                 "This model has no calibration.\nTrain it again with a validation split, or set min_confidence=0."
@@ -97,9 +113,16 @@ class Extractor:
 
     def _identified(self, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
         """A name that one entity of the KB bears brings its id and type."""
-        table = pl.DataFrame(rows, dict.fromkeys(["text", *_SIDES, *PAIR, *TYPE_COLUMNS], pl.String))
-        if table.select("text", *_SIDES).null_count().sum_horizontal().item():
-            raise DsreError("A row lacks its text, head or tail.\nGive all three.")
+        try:
+            checked = msgspec.convert(list(rows) if isinstance(rows, Iterator) else rows, list[Row])
+        except msgspec.ValidationError as error:
+            raise DsreError(
+                f"{error}.\nGive a list of dicts, each with a text, a head and a tail as strings."
+            ) from error
+        table = pl.DataFrame(
+            {name: [row.get(name) for row in checked] for name in Row.__annotations__},
+            dict.fromkeys(Row.__annotations__, pl.String),
+        )
         for side in _SIDES:
             folded = pl.Series("folded", map(fold, table[side]), pl.String)
             bearers = self.names.filter(pl.col("folded").is_in(folded.implode())).unique("folded", keep="none")
@@ -108,6 +131,10 @@ class Extractor:
             known = self.names.filter(pl.col("id").is_in(ids.implode())).unique("id")
             types = ids.replace_strict(known["id"], known["type"], default=None, return_dtype=pl.String)
             table = table.with_columns(ids, pl.col(f"{side}_type").fill_null(types))
+        if len(same := table.filter(pl.col("head_id") == pl.col("tail_id"))):
+            raise DsreError(
+                f"The head and the tail are one entity, {same['head_id'][0]}.\nGive two, or ids that differ."
+            )
         return table
 
     def _located(self, row: Mapping[str, Any]) -> Mention:

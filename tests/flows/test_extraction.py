@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+from copy import deepcopy
 from pathlib import Path
 from statistics import fmean
 
@@ -110,9 +111,14 @@ def test_two_successive_weeks(folder, extracted, write):
     write("news/2.jsonl", "".join(lines[-15:]))
     whole = load(before["model"]).extract(articles(folder).values(), 0.1)
     kb = set(pl.read_csv(folder / "triples.tsv", separator="\t").rows())
+    names = {
+        tuple(row[:3]): row[3:]
+        for row in whole.select(*FACT, "head_name", pl.col("relation").alias("r"), "tail_name").rows()
+    }
     rejected, *expected = sorted(keys(whole) - keys(one) - kb)
-    write("rejected.csv", "Rejected\n\nHead;Relation;Tail\n" + ";".join(rejected))
-    after, two = extracted(out="2.parquet", **weekly)
+    write("rejected.csv", "Rejected\n\nHead;Relation;Tail\n" + ";".join(names[rejected]).upper())
+    after, two = extracted(out="1.parquet", **weekly)
+    assert_frame_equal(pl.read_parquet(folder / "1.1.parquet"), one)
     assert keys(two) == set(expected) != set()
     assert 0 < after["pairs_scored"] < 0.2 * after["pairs"]
     assert after["left_out_rejected"] == 1
@@ -148,7 +154,8 @@ def test_names_stay_text_in_a_spreadsheet_and_can_be_rejected_from_it(folder, ex
     assert not [cell for row in rows for cell in row if re.match(r"[=@+]|-\D", cell)]
     first_fact = json.loads((folder / "facts.jsonl").read_text().splitlines()[0])
     assert json.loads(rows[0][header.index("evidence")]) == first_fact["evidence"]
-    assert extracted(rejected="facts.csv", **options)[0]["left_out_rejected"] == result["facts"] == 18
+    for name in ("facts.csv", "facts.jsonl"):
+        assert extracted(rejected=name, **options)[0]["left_out_rejected"] == result["facts"] == 18
 
 
 def test_a_corpus_without_a_pair_gives_an_empty_table(extracted, write):
@@ -161,7 +168,8 @@ def test_a_corpus_without_a_pair_gives_an_empty_table(extracted, write):
     ("options", "message"),
     [
         ({"out": "facts.xlsx"}, "cannot be the output"),
-        ({"out": "articles.jsonl"}, "would be overwritten"),
+        ({"out": "articles.jsonl", "corpus": "triples.tsv"}, "among the inputs"),
+        ({"out": "new.jsonl", "corpus": "*.jsonl"}, "among the inputs"),
         ({"min_precision": 80}, "less than or equal to 1"),
         ({"min_precision": 0.8, "min_confidence": 0.5}, "not both"),
         ({"rejected": "gone.csv"}, "gone.csv is not a file"),
@@ -217,6 +225,30 @@ def test_the_spacy_component_scores_each_doc_as_python_does(first, folder):
     assert doc.to_bytes()
     with pytest.raises(DsreError, match="does not hold both"):
         extractor.score("Nobody lives here.", "Mira Voss", city)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: model.score([["Ann", "met", "Bo"]], "Ann", "Bo"), "Expected `str`"),
+        (lambda model: model.score_rows({"text": "Ann met Bo", "head": "Ann", "tail": "Bo"}), "list of dicts"),
+        (lambda model: model.score("Ann met Ann", "Ann", "Ann"), "one entity"),
+        (lambda model: model.extract([{"text": "Ann met Bo"}]), "the texts alone"),
+        (lambda model: model.extract("Ann met Bo", min_confidence=50), "between 0 and 1"),
+    ],
+)
+def test_a_mistake_in_python_is_named(first, call, message):
+    with pytest.raises(DsreError, match=message):
+        call(load(first["models"]["rank-cost"]["model"]))
+
+
+def test_the_spacy_component_can_be_spawned_and_refuses_a_fork(first):
+    component = spacy.blank("en").add_pipe("dsre", config={"model": first["models"]["rank-cost"]["model"]})
+    doc = spacy.blank("en")("Nobody.")
+    assert deepcopy(component)(doc)._.relations == []
+    component.process += 1
+    with pytest.raises(DsreError, match="forked"):
+        component(doc)
 
 
 def test_a_registered_model_is_served_and_found_by_its_alias(first, up, mlflow, on_server, folder):

@@ -100,10 +100,16 @@ def test_a_moved_model_folder_scores_the_same(tmp_path, device):
 
 
 def test_a_newer_or_incomplete_model_is_refused(tmp_path):
-    toy_model().save(tmp_path)
-    (tmp_path / "model.json").write_text(json.dumps({"format_version": 99}))
-    with pytest.raises(DsreError, match="format version 99"):
-        dsre_model.load(tmp_path)
+    for name, content, message in [
+        ("model.json", json.dumps({"format_version": 99}), "format version 99"),
+        ("model.json", "[]", "model.json is damaged"),
+        ("vocabulary.json", "{", "vocabulary.json is damaged"),
+        ("weights.safetensors", "", "weights.safetensors is damaged"),
+    ]:
+        toy_model().save(tmp_path)
+        (tmp_path / name).write_text(content)
+        with pytest.raises(DsreError, match=message):
+            dsre_model.load(tmp_path)
     (tmp_path / "weights.safetensors").unlink()
     with pytest.raises(DsreError, match=r"no weights\.safetensors"):
         dsre_model.load(tmp_path)

@@ -1,0 +1,50 @@
+"""A saved model's model.json, which can be read without torch."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from dsre_model.baselines.settings import BaselineSettings
+from dsre_model.calibration import Calibration
+from dsre_model.errors import DsreError, model_file
+from dsre_model.parts import own_files, with_files
+from dsre_model.schema import FORMAT_VERSION, check_format_version
+from dsre_model.settings import EnsembleSettings, ModelSettings
+
+TRANSFORMER = "transformer"  # the folder for its config and tokenizer
+
+
+@dataclass(frozen=True)
+class Description:
+    relations: list[str]
+    word_size: int
+    settings: Any
+    calibration: Calibration | None
+
+    def save(self, folder: Path) -> None:
+        text = json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2)
+        (folder / "model.json").write_text(text, encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path, device: str = "auto", trust_code: bool = False) -> "Description":
+        """Its settings name the files in that folder."""
+        with model_file(folder / "model.json") as path:
+            stored = json.loads(path.read_bytes())
+            check_format_version(stored.get("format_version"), folder)
+            values, calibration = stored["settings"], stored.get("calibration")
+            if "learner" in values:
+                settings: Any = BaselineSettings(**values)
+            else:
+                values["device"] = device
+                if values["encoder"] == "transformer":
+                    values["transformer"] = str(folder / TRANSFORMER)
+                settings = (EnsembleSettings if "members" in values else ModelSettings)(**values)
+            if files := {kind: folder / f"{kind}.py" for kind in own_files(settings)}:
+                if not trust_code:
+                    raise DsreError(
+                        f"This model has Python code of its own, in {', '.join(map(str, files.values()))}.\n"
+                        "If you trust that code, load it with trust_code=True or --trust-code."
+                    )
+                settings = with_files(settings, files)
+            return cls(stored["relations"], stored["word_size"], settings, calibration and Calibration(**calibration))
