@@ -72,7 +72,9 @@ def served(model: Path, scratch: Path) -> Iterator[Callable[[list[dict]], object
             while not answers(port, "/ping"):
                 time.sleep(0.2)
             url = f"http://127.0.0.1:{port}/invocations"
-            yield lambda rows: requests.post(url, json={"dataframe_records": rows}).raise_for_status()
+            yield lambda rows: requests.post(
+                url, json={"dataframe_records": rows, "params": {"min_confidence": 0.5}}
+            ).raise_for_status()
         finally:
             for process in (*server.children(recursive=True), server):
                 process.kill()

@@ -31,10 +31,11 @@ def is_uri(model: str) -> bool:
 def log_model(run: "Run", folder: Path) -> None:
     """The folder as it is, with the few files that make it an MLflow model. Nothing is pickled."""
     from mlflow.models import Model, ModelSignature
-    from mlflow.types import ColSpec, Schema
+    from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
     inputs = [ColSpec("string", name, required=name in _EXAMPLE) for name in (*_EXAMPLE, *OPTIONAL_INPUTS)]
-    signature = ModelSignature(Schema([*inputs]), Schema([ColSpec(kind, name) for name, kind in OUTPUTS.items()]))
+    outputs = Schema([ColSpec(kind, name) for name, kind in OUTPUTS.items()])
+    signature = ModelSignature(Schema([*inputs]), outputs, ParamSchema([ParamSpec("min_confidence", "double", 0.0)]))
     example = {"artifact_path": "input_example.json", "type": "dataframe", "pandas_orient": "split"}
     model = Model(artifact_path=folder.name, run_id=run.id, signature=signature, saved_input_example_info=example)
     python = platform.python_version()

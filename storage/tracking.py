@@ -1,6 +1,7 @@
 """MLflow. Runs are always named by id: the fluent API loses its parent run inside tasks."""
 
 import json
+import logging
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,8 @@ from dsre.storage.workspace import Workspace, users_tracking_uri
 from dsre_model.errors import DsreError
 
 _DIGEST_LENGTH = 32  # MLflow holds 36 characters at most
+
+logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # it prints the traceback of what it raises
 
 
 class TrackingError(DsreError):

@@ -53,7 +53,7 @@ class Bags:
     def _evidence(self, rows: np.ndarray, columns: np.ndarray, most: int) -> pa.Array:
         sizes = self.sizes[rows]
         owners, weights = np.repeat(np.arange(len(rows)), sizes), np.ones(sizes.sum(), np.float32)
-        if (several := sizes > 1).any():
+        if most and (several := sizes > 1).any():
             bags, places = np.unique(rows[several], return_inverse=True)
             theirs = concatenated_ranges(offsets_of(self.sizes[bags])[places], sizes[several])
             attention = self.model.weigh_sentences(self.table.take(bags))

@@ -57,10 +57,12 @@ class Words:
             bounds = places.searchsorted(self.sentence_offsets)
             counts = np.diff(places.searchsorted(self.bag_starts), append=len(places))
             edges = [self._sums(places[at], self.sizes) for at in (bounds[1:] - 1, bounds[:-1])]
-            sides.append(np.column_stack([self._sums(places, counts), *edges, np.log(counts / self.sizes)]))
+            sides.append(
+                np.column_stack([self._sums(places, counts), *edges, np.log(counts / self.sizes, dtype=np.float32)])
+            )
         size = min(_NAME_SIZE, self.table.shape[1] - 1)
         product = sides[0][:, :size] * sides[1][:, :size]
-        return np.column_stack([2 * sides[0], 2 * sides[1], 10 * product, product.sum(axis=1)]).astype(np.float16)
+        return _halved(np.column_stack([2 * sides[0], 2 * sides[1], 10 * product, product.sum(axis=1)]))
 
     def neighbours(self) -> np.ndarray:
         """(2, bags, size): 1, the bag's size, and the mean words just before and just after the head or the tail."""
@@ -107,7 +109,12 @@ class Profiles:
         profiles = np.concatenate(
             [np.log1p(sums[..., :2].clip(min=0)) / 2, 8 * sums[..., 2:] / (pairs.clip(min=0) + 1)], 2
         )
-        return (profiles * ((rows >= 0)[..., None] & (pairs > 0))).transpose(1, 0, 2).astype(np.float16, order="C")
+        return _halved((profiles * ((rows >= 0)[..., None] & (pairs > 0))).transpose(1, 0, 2))
+
+
+def _halved(values: np.ndarray) -> np.ndarray:
+    """At half precision, since training holds a row for every pair. numpy converts several times slower."""
+    return torch.from_numpy(values).half().contiguous().numpy()
 
 
 def type_keys(bags: pa.Table) -> np.ndarray:

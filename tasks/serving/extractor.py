@@ -65,7 +65,9 @@ class Extractor:
         texts = [sentences] if isinstance(sentences, str) else sentences
         return self.score_rows([{"text": text, "head": head, "tail": tail} | known for text in texts], evidence)
 
-    def score_rows(self, rows: Sequence[Mapping[str, Any]], evidence: int = 3) -> pl.DataFrame:
+    def score_rows(
+        self, rows: Sequence[Mapping[str, Any]], evidence: int = 3, min_confidence: float = 0
+    ) -> pl.DataFrame:
         """As `score`, for rows of `text`, `head`, `tail` and what else is known. A pair's rows are pooled."""
         asked = self._identified(rows)
         texts = asked["text"].unique(maintain_order=True)
@@ -76,7 +78,7 @@ class Extractor:
         # The finder reads as alignment does, but knows only the KB's names and ends a pair's sentence where it likes.
         located = mention_tables(map(self._located, asked.join(found, on=keys, how="anti").iter_rows(named=True)))
         mentions = pl.concat([matched, *(table.drop("split") for table in located)], how="diagonal_relaxed")
-        return self.facts(mentions.with_columns(document_id=pl.lit(None, pl.String)), 0, evidence)
+        return self.facts(mentions.with_columns(document_id=pl.lit(None, pl.String)), min_confidence, evidence)
 
     def extract(self, documents: str | Iterable[str], min_confidence: float = 0.5, evidence: int = 3) -> pl.DataFrame:
         """The facts between the KB's names in these texts, pooled over all of them. A document's id is its number."""

@@ -269,6 +269,9 @@ def test_a_registered_model_is_served_and_found_by_its_alias(first, up, mlflow, 
             test = pl.read_parquet(first["stages"]["align"]["output"]).filter(split="test")
             rows = test.select("text", head="head_name", tail="tail_name").to_dicts()
             served = api(f"http://127.0.0.1:{port}/invocations", {"dataframe_records": rows})["predictions"]
+            asked = {"dataframe_records": rows, "params": {"min_confidence": 0.2}}
+            confident = api(f"http://127.0.0.1:{port}/invocations", asked)["predictions"]
+            assert 0 < len(confident) == sum(row["confidence"] >= 0.2 for row in served)
             example = json.loads(
                 Path(mlflow.download_artifacts(reported["run_id"], "model/input_example.json")).read_text()
             )
