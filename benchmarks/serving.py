@@ -108,10 +108,10 @@ def interfaces(config: Path, model: Path, texts: list[str], scratch: Path) -> No
 
 def weekly(config: Path, model: Path, texts: list[str], scratch: Path) -> None:
     """The last hundredth of the documents arrives in the second week. `seconds` leaves out starting the servers."""
-    corpus = load_config(config).data.corpus
-    *_, last = corpus.values()
-    rows, count = last.read_bytes().splitlines(keepends=True), len(texts) // 100
-    assert len(rows) > count, "the last file must hold a hundredth of the documents"
+    files, rows, count = list(load_config(config).data.corpus.values()), [], len(texts) // 100
+    while len(rows) <= count:
+        rows = (last := files.pop()).read_bytes().splitlines(keepends=True) + rows
+        last.unlink()
     last.write_bytes(b"".join(rows[:-count]))
     aligned = dsre("align", "--config", config, "--workspace", scratch / "aligned")
     print(f"Alignment: {aligned['stages']['align']['seconds']:.1f} s, and {aligned['wall']:.0f} s in all")
