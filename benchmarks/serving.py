@@ -21,6 +21,7 @@ import requests
 from inputs import write_multiplied
 
 from dsre.flows.addresses import answers, free_port
+from dsre.flows.launch import extract
 from dsre.storage.registry import log_model
 from dsre.storage.tracking import Tracker
 from dsre.storage.workspace import Workspace
@@ -106,20 +107,33 @@ def interfaces(config: Path, model: Path, texts: list[str], scratch: Path) -> No
         show("Served, in 20 requests", lambda: post([one]), lambda: [post(part.to_dicts()) for part in parts])
 
 
+def beside_alignment(config: Path, model: Path, texts: list[str], scratch: Path) -> None:
+    aligned = dsre("align", "--config", config, "--workspace", scratch / "aligned")
+    print(
+        f"Alignment: {aligned['stages']['align']['seconds']:.1f} s, and {aligned['wall']:.0f} s with the servers' start"
+    )
+    options = ["--model", model, "--workspace", scratch / "extracted", "--out", scratch / "all.parquet"]
+    result = dsre("extract", "--config", config, *options)
+    print(f"Extraction: {result['seconds']:.1f} s, and {result['wall']:.0f} s with the servers' start")
+
+
 def weekly(config: Path, model: Path, texts: list[str], scratch: Path) -> None:
-    """The last hundredth of the documents arrives in the second week. `seconds` leaves out starting the servers."""
+    """The last hundredth of the documents arrives in week 2. One process does it all, and week 0 only warms it up."""
     files, rows, count = list(load_config(config).data.corpus.values()), [], len(texts) // 100
     while len(rows) <= count:
         rows = (last := files.pop()).read_bytes().splitlines(keepends=True) + rows
         last.unlink()
     last.write_bytes(b"".join(rows[:-count]))
-    aligned = dsre("align", "--config", config, "--workspace", scratch / "aligned")
-    print(f"Alignment: {aligned['stages']['align']['seconds']:.1f} s, and {aligned['wall']:.0f} s in all")
+    config.write_text(config.read_text() + "[run]\nworkers = 1\n")
+    (scratch / "one.txt").write_text(texts[0], encoding="utf-8")
+    extract(config, scratch / "one.txt", model=model, workspace=scratch / "warm-up", out=scratch / "0.parquet")
     for week in (1, 2):
-        options = ["--model", model, "--workspace", scratch / "weekly", "--out", scratch / f"{week}.parquet"]
-        result = dsre("extract", "--config", config, *options, "--new-only")
-        times = f"{result['seconds']:.1f} s, and {result['wall']:.0f} s in all"
-        print(f"Week {week}: {times}; {result['pairs_scored']:,} of {result['pairs']:,} pairs scored", flush=True)
+        result = extract(
+            config, model=model, workspace=scratch / "weekly", out=scratch / f"{week}.parquet", new_only=True
+        )
+        print(
+            f"Week {week}: {result['seconds']:.1f} s, scoring {result['pairs_scored']:,} of {result['pairs']:,} pairs"
+        )
         last.with_name("new.jsonl").write_bytes(b"".join(rows[-count:]))
 
 
@@ -128,12 +142,12 @@ if __name__ == "__main__":
     parser.add_argument("config", type=Path)
     parser.add_argument("model", type=Path)
     parser.add_argument("--times", type=int, default=1, help="multiply the corpus into so much distinct text")
-    parser.add_argument("--only", choices=["interfaces", "weekly"])
+    parser.add_argument("--only", choices=["interfaces", "beside_alignment", "weekly"])
     options = parser.parse_args()
     with TemporaryDirectory() as temporary:
         folder = Path(temporary)
         write_multiplied(options.config, options.times, folder)
         documents = pl.read_ndjson(folder / "corpus" / "*.jsonl")["text"].to_list()
-        for benchmark in (interfaces, weekly):
+        for benchmark in (interfaces, beside_alignment, weekly):
             if options.only in (None, benchmark.__name__):
                 benchmark(folder / "dsre.toml", options.model.absolute(), documents, folder)
