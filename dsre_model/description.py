@@ -10,7 +10,9 @@ from dsre_model.calibration import Calibration
 from dsre_model.errors import DsreError, model_file
 from dsre_model.parts import own_files, with_files
 from dsre_model.schema import FORMAT_VERSION, check_format_version
-from dsre_model.settings import EnsembleSettings, ModelSettings
+from dsre_model.settings import EnsembleSettings, ModelSettings, NetworkSettings
+
+Settings = NetworkSettings | BaselineSettings
 
 TRANSFORMER = "transformer"  # the folder for its config and tokenizer
 
@@ -19,7 +21,7 @@ TRANSFORMER = "transformer"  # the folder for its config and tokenizer
 class Description:
     relations: list[str]
     word_size: int
-    settings: Any
+    settings: Settings
     calibration: Calibration | None
 
     def save(self, folder: Path) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dsre_model.schema import PAIR
+
 UNRANKED = -np.inf  # the score of a candidate that a system left out: it is on no curve
 PRECISION_AT = (100, 200, 300, 400, 500)
 MEAN_PRECISION = f"mean_p_at_{PRECISION_AT[0]}_to_{PRECISION_AT[-1]}"
@@ -94,5 +96,5 @@ def correct_candidates(pairs: pa.Table, relations: Sequence[str], facts: pa.Tabl
 
 def facts_of(bags: pa.Table) -> pa.Table:
     labels = bags["relations"].combine_chunks()
-    pairs = bags.select(["head_id", "tail_id"]).take(pc.list_parent_indices(labels))
+    pairs = bags.select(PAIR).take(pc.list_parent_indices(labels))
     return pairs.append_column("relation", labels.flatten())

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from dsre_model.baselines.settings import BaselineSettings
 from dsre_model.calibration import Calibration
-from dsre_model.description import TRANSFORMER, Description
+from dsre_model.description import TRANSFORMER, Description, Settings
 from dsre_model.errors import model_file
 from dsre_model.features.bags import bag_sizes
 from dsre_model.features.lists import offsets_of
@@ -19,11 +19,9 @@ from dsre_model.features.words import FIRST_WORD, WordFeaturiser
 from dsre_model.metrics import Curve, correct_candidates, facts_of
 from dsre_model.parts import copy_files
 from dsre_model.progress import Progress
-from dsre_model.schema import PREDICTIONS
-from dsre_model.settings import EnsembleSettings, ModelSettings, NetworkSettings
+from dsre_model.schema import PAIR, PREDICTIONS
+from dsre_model.settings import EnsembleSettings, ModelSettings
 from dsre_model.training import History, Learner, Lesson, train
-
-Settings = NetworkSettings | BaselineSettings
 
 
 @dataclass
@@ -104,7 +102,7 @@ class Model:
 
     def predictions(self, bags: pa.Table, scores: np.ndarray) -> pa.Table:
         rows, columns = np.divmod(np.arange(scores.size), len(self.relations))
-        pairs = bags.select(["head_id", "tail_id"]).take(rows)
+        pairs = bags.select(PAIR).take(rows)
         return pa.table([*pairs.columns, pa.array(self.relations).take(columns), scores.ravel()], schema=PREDICTIONS)
 
     def save(self, folder: str | PathLike[str]) -> None:

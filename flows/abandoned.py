@@ -1,22 +1,21 @@
 """Closing, in MLflow and Prefect, the runs whose process died before it could."""
 
 from contextlib import suppress
-from typing import Any
 
+from mlflow import MlflowClient
 from prefect.client.orchestration import get_client
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
 from dsre.storage.journal import journals
+from dsre.storage.tracking import end_abandoned, open_client
 from dsre.storage.workspace import Workspace
 
 
-def close_abandoned(workspace: Workspace, mlflow: Any = None) -> None:
+def close_abandoned(workspace: Workspace, mlflow: MlflowClient | None = None) -> None:
     for journal in journals(workspace, ".unclosed"):
         if journal.is_running():
             continue
-        from dsre.storage.tracking import end_abandoned, open_client
-
         mlflow = mlflow or open_client(workspace)
         end_abandoned(mlflow, journal.id)
         with get_client(sync_client=True) as prefect, suppress(ObjectNotFound):  # it ran on another server

@@ -1,9 +1,7 @@
 """The flow that extracts facts: shards, as in alignment, then pool, judge and gather."""
 
-import json
 import time
 from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +18,9 @@ from dsre.storage.readers.rejected import read_rejected
 from dsre.storage.workspace import DEFAULT_WORKSPACE, MANIFEST, Workspace, folder_digests, intact_manifest, read_json
 from dsre.storage.writers import keep_copy, write_facts
 from dsre.tasks.extract import calibration_of, choose_facts, choose_threshold
-from dsre.tasks.fingerprint import describe_code
+from dsre.tasks.fingerprint import describe_code, key_of
 from dsre.tasks.pool import parts_in
+from dsre.tasks.settings import ExtractSettings
 from dsre.tasks.stage import Output
 from dsre_model.progress import log
 
@@ -68,7 +67,7 @@ def extraction(
     with logs_to_prefect(), opened_stages(workspace, "extract", path, force) as stages:
         # The demo's config lies in the workspace, where no output belongs.
         request = make_request(
-            stages.config_or_demo(path), asked if path else asked | {"out": out or "facts.parquet"}, trust_code
+            stages.config_or_demo(path), asked if path else asked | {"out": out or ExtractSettings().out}, trust_code
         )
         stages.settings = request.config.run
         with (
@@ -97,7 +96,7 @@ def extract(stages: Stages, request: Request, model: Path, trust_code: bool) -> 
 
     # The same text to the same file is a second try, which takes the place of the first.
     identity = [str(request.out.resolve()), report["shards"], settings.new_only]
-    own = stages.workspace.root / "extractions" / f"{_digest(identity)}.parquet"
+    own = stages.workspace.root / "extractions" / f"{key_of(identity)}.parquet"
     with stages.workspace.lock("extractions"):
         earlier = sorted(set(own.parent.glob("*.parquet")) - {own}) if settings.new_only else None
         facts, left_out = choose_facts(
@@ -125,7 +124,7 @@ def _candidates(stages: Stages, request: Request, kb: Output, model: Path, lowes
     files = {
         name: digest for name, digest in folder_digests(model).items() if name in ("model.json", "weights.safetensors")
     }
-    scorer = _digest([judging | {"model": files}, describe_code("dsre.tasks.judge")])
+    scorer = key_of([judging | {"model": files}, describe_code("dsre.tasks.judge")])
     earlier = (
         None if stages.force else _most_alike(stages.workspace, scorer, {folder.name for folder in shards.values()})
     )
@@ -146,7 +145,3 @@ def _most_alike(workspace: Workspace, scorer: str, shards: set[str]) -> Path | N
     return next(
         (folder for *_, folder in sorted(alike, reverse=True) if not folder.suffix and intact_manifest(folder)), None
     )
-
-
-def _digest(value: object) -> str:
-    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

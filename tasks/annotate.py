@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 
 from dsre.storage.workspace import write_json
 from dsre.tasks.facts import Bags, kept_model
+from dsre_model.features.words import MENTIONS_AT_ONCE
 from dsre_model.model import Model
 from dsre_model.progress import Progress
 from dsre_model.schema import NA
 
-_MENTIONS_AT_ONCE = 20_000
 _CLEAREST = 0.9  # the quantile of a relation's sentences that stands for its clear ones
 
 
@@ -42,7 +42,7 @@ def annotate(*, mentions: Path, model: Path, splits: Sequence[str], min_confiden
 def _slices(mentions: Path, splits: Sequence[str], title: str) -> Iterator[pl.DataFrame]:
     with pq.ParquetFile(mentions, pre_buffer=False) as file:
         progress = Progress(title, file.metadata.num_rows)
-        for batch in file.iter_batches(_MENTIONS_AT_ONCE):
+        for batch in file.iter_batches(MENTIONS_AT_ONCE):
             if len(rows := pl.DataFrame(batch).filter(pl.col("split").is_in(splits))):
                 yield rows.with_row_index("mention")
             progress.advance(len(batch))

@@ -10,7 +10,9 @@ import pyarrow as pa
 from dsre.storage.workspace import folder_digests
 from dsre_model.features.lists import concatenated_ranges, nest, offsets_of
 from dsre_model.model import Model
-from dsre_model.schema import EVIDENCE, PAIR, SPAN_COLUMNS, TYPE_COLUMNS
+from dsre_model.schema import EVIDENCE, EXTRACTED, PAIR, SPAN_COLUMNS, TYPE_COLUMNS
+
+NO_CANDIDATES = pl.DataFrame(EXTRACTED.empty_table()).drop("in_kb")  # with the columns of `Bags.facts`
 
 
 class Bags:
@@ -64,11 +66,11 @@ class Bags:
         return nest(mentions.with_columns(weight=weights[best]).to_struct().rechunk().to_arrow().cast(EVIDENCE), counts)
 
 
-def kept_model(folder: Path, device: str = "auto") -> Model:
+def kept_model(folder: Path) -> Model:
     """A process keeps it for its next job. Whoever asks for the job has vouched for any code in it."""
-    return _loaded(folder, str(folder_digests(folder)), device)
+    return _loaded(folder, str(folder_digests(folder)))
 
 
 @lru_cache(maxsize=1)
-def _loaded(folder: Path, digests: str, device: str) -> Model:
-    return Model.load(folder, device, trust_code=True)
+def _loaded(folder: Path, digests: str) -> Model:
+    return Model.load(folder, trust_code=True)

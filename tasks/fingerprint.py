@@ -1,6 +1,7 @@
 """What a stage's output depends on: its arguments, with files by content, and its code."""
 
 import ast
+import json
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
@@ -22,6 +23,10 @@ _PACKAGES = {package.__name__: Path(package.__path__[0]) for package in (dsre.st
 _ONLY_VALUES = {"dsre.tasks.settings", "dsre_model.settings", "dsre_model.baselines.settings"}
 
 _sources: dict[str, bytes] = {}
+
+
+def key_of(description: object) -> str:
+    return sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def describe_argument(value: object) -> Any:

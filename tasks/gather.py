@@ -6,14 +6,14 @@ from pathlib import Path
 
 import polars as pl
 
+from dsre.tasks.facts import NO_CANDIDATES
 from dsre.tasks.mentions import PAIR_HASH
-from dsre_model.schema import EXTRACTED
 
 
 def gather(*, pooled: Path, judged: Mapping[str, Path], output: Path) -> None:
     """`pooled` and `judged` are the outputs of `pool` and `judge`."""
     files = [*pooled.glob("kept.parquet"), *(folder / "candidates.parquet" for folder in judged.values())]
-    none = pl.LazyFrame(EXTRACTED.empty_table()).drop("in_kb").with_columns(PAIR_HASH)
+    none = NO_CANDIDATES.lazy().with_columns(PAIR_HASH)
     pl.concat([none, *(pl.scan_parquet(file, glob=False) for file in files)]).sink_parquet(
         output / "candidates.parquet"
     )

@@ -6,17 +6,15 @@ to run, so a cached rerun loads no torch or spaCy. Prefect's own cache is off, b
 
 import importlib
 import inspect
-import json
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dsre.storage.workspace import MANIFEST, Workspace, folder_digests, intact_manifest, publishing, write_json
-from dsre.tasks.fingerprint import describe_argument, describe_code
+from dsre.tasks.fingerprint import describe_argument, describe_code, key_of
 from dsre.tasks.garbage import rare_collections
 from dsre_model.errors import DsreError
 from dsre_model.progress import working_on
@@ -52,7 +50,7 @@ class Job:
     def recipe(self) -> dict[str, Any]:
         recipe = {"format_version": FORMAT_VERSION, "stage": self.stage, "inputs": describe_argument(self.arguments)}
         recipe |= describe_code(f"dsre.tasks.{self.stage}")
-        return recipe | {"key": sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:16]}
+        return recipe | {"key": key_of(recipe)}
 
     def cached(self, key: str) -> Output | None:
         started, folder = time.perf_counter(), self.workspace.output_folder(self.stage, key)

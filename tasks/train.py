@@ -16,8 +16,9 @@ from platformdirs import user_cache_path
 from dsre.storage.workspace import read_json, write_json
 from dsre.tasks.settings import Reading
 from dsre_model.baselines.settings import BaselineSettings
+from dsre_model.description import Settings
 from dsre_model.features.words import WordFeaturiser
-from dsre_model.model import Model, Settings
+from dsre_model.model import Model
 from dsre_model.progress import current_work
 from dsre_model.schema import PAIR, read_table
 

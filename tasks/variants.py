@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from dsre.tasks.config import explain
 from dsre.tasks.settings import Count, hyphenated, known_keys, one_of
 from dsre_model.baselines.settings import BASELINE_PRESETS, BaselineSettings
+from dsre_model.description import Settings
 from dsre_model.errors import DsreError
 from dsre_model.parts import own_files, with_files
 from dsre_model.settings import (
@@ -24,8 +25,6 @@ from dsre_model.settings import (
     NetworkSettings,
     require,
 )
-
-Settings = NetworkSettings | BaselineSettings
 
 ALL_PRESETS: dict[str, Settings] = {**ENSEMBLE_PRESETS, **PRESETS, **BASELINE_PRESETS}
 DEFAULT_MODELS = ("rank-ave", "rank-att", "rank-cost", "pcnn-att", "dsre")

@@ -13,7 +13,7 @@ from dsre_model.batches import Ranges
 from dsre_model.features.bags import bag_sizes
 from dsre_model.features.entities import Profiles, Words, common_types, type_keys
 from dsre_model.features.graph import Graph
-from dsre_model.features.keys import end_keys, pair_keys, places_in
+from dsre_model.features.keys import pair_keys, places_in
 from dsre_model.metrics import facts_of
 from dsre_model.schema import FACTS
 from dsre_model.settings import EnsembleSettings
@@ -60,8 +60,8 @@ class Knowledge:
     graph: Graph
 
     @classmethod
-    def of(cls, lesson: Lesson, words: np.ndarray, settings: EnsembleSettings) -> "Knowledge":
-        bags, ends = lesson.bags, end_keys(lesson.bags)
+    def of(cls, lesson: Lesson, ends: np.ndarray, words: np.ndarray, settings: EnsembleSettings) -> "Knowledge":
+        bags = lesson.bags
         sources = [facts_of(bags), *([lesson.kb] if lesson.kb else [])] if settings.graph_hops else []
         facts = pa.concat_tables([FACTS.empty_table(), *(each.select(FACTS.names).cast(FACTS) for each in sources)])
         graph = Graph.of(facts, lesson.held_out or FACTS.empty_table())
@@ -76,15 +76,17 @@ class Knowledge:
 
     def folds(self, ends: np.ndarray, count: int) -> np.ndarray:
         """For each pair of training, the member that leaves it out. For others, or with one member, -1."""
-        keys = pair_keys(ends)
-        return np.where((places_in(self.pairs, keys) >= 0) & (count > 1), (keys % np.uint64(count)).astype(int), -1)
+        fold = (pair_keys(ends) % np.uint64(count)).astype(int)
+        return np.where(self._was_trained_on(ends) & (count > 1), fold, -1)
+
+    def _was_trained_on(self, ends: np.ndarray) -> np.ndarray:
+        return places_in(self.pairs, pair_keys(ends)) >= 0
 
     def context(self, bags: pa.Table, ends: np.ndarray, settings: EnsembleSettings, device: torch.device) -> Context:
         words, nothing = Words(bags, self.words), np.zeros((len(bags), 2, 0), np.float16)
         profiles = nothing
         if settings.reads_profiles:
-            was_trained_on = places_in(self.pairs, pair_keys(ends)) >= 0
-            profiles = self.profiles.apart_from(ends, words.neighbours() * was_trained_on[:, None])
+            profiles = self.profiles.apart_from(ends, words.neighbours() * self._was_trained_on(ends)[:, None])
         around = self.graph.around(ends, settings.graph_hops)
         parts = (
             bag_sizes(bags),

@@ -49,7 +49,7 @@ class EnsembleLearner:
         settings, bags, ends = self.settings, lesson.bags, end_keys(lesson.bags)
         with repeatable(settings, self.device):
             if not lesson.done:
-                self.knowledge = Knowledge.of(lesson, whitened(self.embeddings), settings)
+                self.knowledge = Knowledge.of(lesson, ends, whitened(self.embeddings), settings)
             labels = Examples.labelled(self._pack(bags), bags["relations"], self.classes, joint=True).label_sets
             context = self.knowledge.context(bags, ends, settings, self.device)
             if not lesson.done:

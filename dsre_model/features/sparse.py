@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array, vstack
 
+from dsre_model.features.bags import bag_sizes
 from dsre_model.features.keys import mixed, text_key, text_keys
 from dsre_model.features.lists import concatenated_ranges, flattened, offsets_of, unnest
 from dsre_model.features.words import PAD, SEGMENTS
@@ -50,7 +51,7 @@ def common_features(bags: pa.Table, min_count: int, limit: int) -> np.ndarray:
 
 def sparse_bags(bags: pa.Table, known: np.ndarray) -> SparseBags:
     """Column i is the feature whose key is `known[i]`. Others are left out."""
-    sizes = unnest(bags["token_ids"])[1]
+    sizes = bag_sizes(bags)
     mentions = vstack([_matrix(part, known) for part in _parts(bags)], format="csr")
     return SparseBags(mentions, offsets_of(sizes))
 
@@ -63,7 +64,7 @@ def _matrix(bags: pa.Table, known: np.ndarray) -> csr_array:
     rows, keys = map(np.concatenate, zip(*_features(bags), strict=True))
     columns = pc.index_in(keys, pa.array(known)).fill_null(-1).to_numpy()
     found = columns >= 0
-    shape = (unnest(bags["token_ids"])[1].sum(), len(known))
+    shape = (bag_sizes(bags).sum(), len(known))
     matrix = csr_array((np.ones(found.sum(), np.float32), (rows[found].astype(np.int32), columns[found])), shape=shape)
     matrix.data[:] = 1  # a repeated word was summed
     return matrix

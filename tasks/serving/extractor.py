@@ -11,7 +11,7 @@ import polars as pl
 from dsre.storage.readers.documents import paragraphs_of_text
 from dsre.storage.readers.kb import ENTITY_TABLE
 from dsre.storage.workspace import read_json
-from dsre.tasks.facts import Bags
+from dsre.tasks.facts import NO_CANDIDATES, Bags
 from dsre.tasks.mentions import SENTENCES, Mention, mention_tables, pack, unnested, unpacked, without_repeats
 from dsre.tasks.settings import Reading
 from dsre.tasks.text.characters import fold
@@ -22,7 +22,7 @@ from dsre.tasks.text.recogniser import NEW
 from dsre.tasks.text.spans import closest, occurrences, tokenise_around
 from dsre_model.errors import DsreError, model_file
 from dsre_model.model import Model
-from dsre_model.schema import EXTRACTED, PAIR, TYPE_COLUMNS
+from dsre_model.schema import PAIR, TYPE_COLUMNS
 
 _SIDES = ("head", "tail")
 _NO_SENTENCES = pl.DataFrame(SENTENCES.empty_table())
@@ -105,7 +105,7 @@ class Extractor:
                 "This model has no calibration.\nTrain it again with a validation split, or set min_confidence=0."
             )
         if mentions.is_empty():
-            return pl.DataFrame(EXTRACTED.empty_table()).drop("in_kb")
+            return NO_CANDIDATES.clone()
         distinct = unpacked(without_repeats(mentions, by))
         return (
             Bags(self.model, distinct, by)
