@@ -1,12 +1,18 @@
 """From a model's scores to the chance that a fact is right, as measured on validation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from dsre_model.metrics import Curve
 
 FEWEST_FACTS = 20  # a precision that rests on fewer candidates says little
+_FEWEST_OF_A_RELATION = 10  # with fewer, the relation's ceiling is about 0.9 or less
+_RELATIONS_NAMED = 25
+_Z = 1.96  # of a 95% interval
+_KNEE = 0.9  # of a ceiling. Confidences above it are squeezed rather than cut off, so that they keep their order
 _MOST_STEPS = 30
 _MOST_POINTS = 2_000
 
@@ -25,10 +31,14 @@ class Calibration:
     shares: list[float]
     points: list[tuple[float, int, int]]  # of validation's curve: a score, and the candidates and facts at or above it
     facts: int
+    relation_facts: list[int] | None = None  # validation's, for each of the model's relations; format 2 lacks them
 
     @classmethod
     def fit(cls, scores: np.ndarray, correct: np.ndarray, facts: int) -> "Calibration":
-        """Centred isotonic regression, on steps that hold equally many facts. It never changes a ranking."""
+        """Centred isotonic regression, on steps that hold equally many facts. It never changes a ranking.
+
+        `scores` and `correct` are (pairs, relations).
+        """
         curve, levels = Curve.of(scores, correct, facts), np.unique(scores)[::-1].astype(np.float64)
         found = int(curve.hits[-1])
         steps = min(max(found // FEWEST_FACTS, 2), _MOST_STEPS)
@@ -46,10 +56,29 @@ class Calibration:
         rises = np.flatnonzero(np.diff(curve.hits, prepend=0))
         kept = rises[:: len(rises) // _MOST_POINTS + 1]
         points = zip(levels[kept].tolist(), curve.ranks[kept].tolist(), curve.hits[kept].tolist(), strict=True)
-        return cls(knots[::-1].tolist(), shares[::-1].tolist(), list(points), facts)
+        by_relation = correct.reshape(len(correct), -1).sum(axis=0).tolist()
+        return cls(knots[::-1].tolist(), shares[::-1].tolist(), list(points), facts, by_relation)
 
-    def confidence(self, scores: np.ndarray) -> np.ndarray:
-        return np.interp(scores, self.scores, self.shares).astype(np.float32)
+    @cached_property
+    def ceiling(self) -> float:
+        """Return the highest precision that validation vouches for at any threshold, by Wilson's lower bound."""
+        _, candidates, hits = np.array(self.points).T
+        spread = _Z * np.sqrt(hits * (candidates - hits) / candidates + _Z**2 / 4)
+        return float(((hits + _Z**2 / 2 - spread) / (candidates + _Z**2)).max())
+
+    def confidence(self, scores: np.ndarray, relations: np.ndarray | None = None) -> np.ndarray:
+        """Return the share of facts at each score, held below what validation can support.
+
+        `relations` has the scores' columns. A relation with n validation facts stays within (n + 1) / (n + 2), which is
+        Laplace's rule of succession for a model that got all n right.
+        """
+        shares, ceilings = np.interp(scores, self.scores, self.shares), np.array(self.ceiling)
+        if relations is not None and self.relation_facts is not None:
+            counts = np.array(self.relation_facts)[relations]
+            ceilings = np.minimum(ceilings, (counts + 1) / (counts + 2))
+        knees = _KNEE * ceilings
+        slopes = (ceilings - knees) / (np.maximum(self.shares[-1], ceilings) - knees)
+        return np.minimum(shares, knees + slopes * (shares - knees)).astype(np.float32)
 
     def threshold(self, min_precision: float) -> Threshold:
         """The lowest that gives this precision, or else the most precise. If any has enough candidates, it has."""
@@ -61,6 +90,19 @@ class Calibration:
         sound = [threshold for threshold in every if threshold.candidates >= FEWEST_FACTS] or every
         reached = [threshold for threshold in sound if threshold.precision >= min_precision]
         return reached[-1] if reached else max(reversed(sound), key=lambda each: each.precision)
+
+
+def too_few_facts(validation_facts: Mapping[str, int]) -> str | None:
+    """Name the relations with too few validation facts for a high confidence, if there are any."""
+    is_scarce = (total := sum(validation_facts.values())) < FEWEST_FACTS
+    counts = sorted(validation_facts.items(), key=lambda item: item[::-1])
+    if not (few := [f"{name} ({count})" for name, count in counts if is_scarce or count < _FEWEST_OF_A_RELATION]):
+        return None
+    named = ", ".join(few[:_RELATIONS_NAMED]) + (f" and {len(rest)} more" if (rest := few[_RELATIONS_NAMED:]) else "")
+    return (
+        f"Validation has too few facts{f', {total} in all,' if is_scarce else ''} to support a high confidence in "
+        f"{named}. Confidences are held down for those. Add known facts, or text that mentions them."
+    )
 
 
 def _upper_hull(points: list[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
+
+from dsre_model.compiled import compiled
 
 
 class Matches(torch.autograd.Function):
@@ -24,7 +25,7 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     return [tensor.detach().contiguous().numpy() for tensor in tensors]
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@compiled(nogil=True, fastmath={"reassoc", "contract"})
 def _products(sentences: np.ndarray, relations: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
     products = np.empty(len(rows), np.float32)
     for member in range(len(rows)):
@@ -35,7 +36,7 @@ def _products(sentences: np.ndarray, relations: np.ndarray, rows: np.ndarray, cl
     return products
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _gradients(
     sentences: np.ndarray, relations: np.ndarray, rows: np.ndarray, classes: np.ndarray, upstream: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -93,6 +93,11 @@ class Model:
         """(bags, relations)."""
         return self.learner.score_bags(bags)
 
+    def confidences(self, scores: np.ndarray) -> np.ndarray:
+        """Return the calibrated confidences of a grid of scores, whose columns are the relations."""
+        assert self.calibration, "only a model that had validation facts has them"
+        return self.calibration.confidence(scores, np.arange(len(self.relations)))
+
     def weigh_sentences(self, bags: pa.Table) -> np.ndarray:
         """(mentions, relations): attention, which sums to 1 in each bag. Other selectors get the same softmax."""
         matches, sizes = self.learner.match_sentences(bags), bag_sizes(bags)

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from dsre_model.errors import DsreError
 
-FORMAT_VERSION = 2  # it only adds to version 1, which is read as it is
+FORMAT_VERSION = 3  # each version only adds to the earlier ones, whose tables are read as they are
 NA = "NA"
 SPLITS = ("train", "val", "test")
 PAIR = ["head_id", "tail_id"]

@@ -1,22 +1,13 @@
-"""Where the servers listen, and how the `prefect` command in another terminal learns it."""
+"""Where the servers listen."""
 
 import http.client
-import re
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from dsre.storage.workspace import Workspace, read_json, users_tracking_uri, write_json
-from dsre_model.errors import DsreError
+from dsre_model.errors import DsreError, split_credentials
 
 HOST = "127.0.0.1"
-
-# Prefect reads .env in the current folder. Our line is known by its comment, and the user's own are left as they are.
-_ENV_FILE = Path(".env")
-_ENV_COMMENT = "# until `dsre up` stops"
-_ENV_LINE = re.compile(rf"^PREFECT_API_URL=http://{HOST}:(\d+)/api {_ENV_COMMENT}\n".encode(), re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -41,7 +32,7 @@ def local_url(port: int) -> str:
 
 def users_mlflow_server() -> str | None:
     uri = users_tracking_uri() or ""
-    return re.sub(r"//[^/]*@", "//", uri).rstrip("/") if uri.startswith(("http://", "https://")) else None
+    return split_credentials(uri)[0].rstrip("/") if uri.startswith(("http://", "https://")) else None
 
 
 def mlflow_url(workspace: Workspace) -> str:
@@ -70,39 +61,3 @@ def answers(port: int, path: str) -> bool:
         return False
     finally:
         connection.close()
-
-
-@contextmanager
-def announced(port: int) -> Iterator[None]:
-    """Point the `prefect` command in this folder at our server, for as long as it runs."""
-    line = f"PREFECT_API_URL={local_url(port)}/api {_ENV_COMMENT}\n".encode()
-    before = _env_text()
-    try:
-        with _ENV_FILE.open("ab") as file:
-            file.write(line if before.endswith(b"\n") or not before else b"\n" + line)
-    except OSError as error:
-        raise DsreError(f"{_ENV_FILE.resolve()} cannot be written: {error.strerror}.\nUse another folder.") from error
-    try:
-        yield
-    finally:
-        _withdraw()
-
-
-def announced_port() -> int | None:
-    """The port of a `dsre up` that runs in this folder. The line of one that was killed is removed."""
-    if line := _ENV_LINE.search(_env_text()):
-        if answers(int(line[1]), "/api/health"):
-            return int(line[1])
-        _withdraw()
-    return None
-
-
-def _env_text() -> bytes:
-    return _ENV_FILE.read_bytes() if _ENV_FILE.is_file() else b""
-
-
-def _withdraw() -> None:
-    if rest := _ENV_LINE.sub(b"", _env_text()):
-        _ENV_FILE.write_bytes(rest)
-    else:
-        _ENV_FILE.unlink(missing_ok=True)

@@ -27,7 +27,7 @@ def check(
     path = Path(config).expanduser()
     loaded = with_dataset(make_plan("full", path).config)
     with opened_stages(os.fspath(workspace), "check", path, in_prefect=False) as stages:
-        stages.settings = loaded.run
+        stages.use(loaded)
         return _findings(loaded, stages)
 
 
@@ -37,7 +37,8 @@ def _findings(loaded: Config, stages: Stages) -> Findings:
     text = (mentions.folder / "report.txt").read_text(encoding="utf-8")
     obstacle = None
     try:
-        check_splits(mentions, "full")
+        report["notes"] = check_splits(mentions, "full")
+        text += "".join(f"\n{note}\n" for note in report["notes"])
         if loaded.data.vectors:
             report["vectors"] = found = read_json(stages.bags(loaded, mentions).folder / "report.json")
             text += f"\nVectors\n  {found['words']:,} words of size {found['size']}, "

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dsre.storage.journal import journals
-from dsre.storage.workspace import DEFAULT_WORKSPACE, MANIFEST, STAMP, Workspace, intact_manifest
+from dsre.storage.workspace import DEFAULT_WORKSPACE, MANIFEST, Workspace, intact_manifest
 from dsre_model.errors import DsreError
 
 _OURS = re.compile(r"([0-9a-f]{16})(\.partial|\.checkpoint|\.checkpoint\.partial)?")
@@ -24,9 +24,7 @@ def clean(
     workspace: str | os.PathLike[str] = DEFAULT_WORKSPACE, *, models: bool = False, remove: bool = False
 ) -> list[Unneeded]:
     """Trained models cost the most and may be in use elsewhere, so they count only with `models`."""
-    if not (Path(workspace).expanduser() / STAMP).is_file():
-        raise DsreError(f"{workspace} is not a workspace.\nGive its folder as --workspace.")
-    opened = Workspace.open(os.fspath(workspace))
+    opened = Workspace.existing(workspace)
     with opened.lock("workspace"):  # so that no run starts
         needed = _needed(opened)
         found = [each for path in sorted(opened.root.glob("outputs/*/*")) if (each := _unneeded(path, needed, models))]

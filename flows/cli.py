@@ -23,7 +23,7 @@ from dsre.flows.services import services
 from dsre.storage.configs import TEMPLATES, write_template
 from dsre.storage.workspace import DEFAULT_WORKSPACE, Workspace
 from dsre.tasks.config import DEFAULT_CONFIG
-from dsre_model.errors import DsreError
+from dsre_model.errors import DsreError, explain_os_error, without_credentials
 from dsre_model.progress import log
 
 app = typer.Typer(
@@ -35,7 +35,9 @@ app = typer.Typer(
 )
 
 WorkspaceOption = Annotated[str, typer.Option(metavar="DIR", help="The folder for outputs and runs.")]
-ConfigOption = Annotated[str | None, typer.Option(metavar="FILE", help="Without it, ./dsre.toml or else the demo.")]
+ConfigOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Without it, ./dsre.toml. With neither, training runs the demo.")
+]
 ModelsOption = Annotated[str | None, typer.Option(metavar="A,B", help="In place of the config's models.")]
 NumberOption = Annotated[int | None, typer.Option(metavar="N", help="For every model.")]
 SeedsOption = Annotated[str | None, typer.Option(metavar="N,M", help="Train every model with each of these.")]
@@ -83,7 +85,7 @@ def _run(as_json: bool, **options: Any) -> None:
     _launch(partial(launch.run, **options), terminal.show_run, as_json)
 
 
-def _launch(call: Callable[[], dict[str, Any]], show: Callable[[dict[str, Any]], None], as_json: bool) -> None:
+def _launch(call: Callable[[], Any], show: Callable[[Any], None], as_json: bool) -> None:
     # Prefect's own lines repeat ours. They still reach its UI.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     show = (lambda result: print(json.dumps(result, indent=2))) if as_json else show
@@ -132,7 +134,8 @@ def extract(
     ] = None,
     min_confidence: Annotated[float | None, typer.Option(metavar="P", help="By default 0.5.")] = None,
     new_only: Annotated[
-        bool | None, typer.Option("--new-only/--all", help="Leave out the KB's facts and earlier output.")
+        bool | None,
+        typer.Option("--new-only/--all", help="Leave out the KB's facts, and what earlier such runs reported."),
     ] = None,
     rejected: Annotated[list[str] | None, typer.Option(metavar="FILE", help="A table of facts to leave out.")] = None,
     ner: Annotated[
@@ -163,6 +166,21 @@ def annotate(
     """Export the sentences' labels for OpenNRE, without those that the model finds wrong."""
     options = {"model": model, "out": out, "splits": splits, "min_confidence": min_confidence, "trust_code": trust_code}
     _launch(partial(launch.annotate, config, workspace=workspace, **options), terminal.show_labels, as_json)
+
+
+@app.command("history")
+def list_extractions(
+    config: ConfigOption = None,
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    take_back: Annotated[
+        str | None, typer.Option(metavar="ID", help="Let --new-only report this extraction's facts again.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print them as a JSON list.")] = False,
+) -> None:
+    """List the project's extractions by date and output, or take one back."""
+    from dsre.flows.history import history
+
+    _launch(partial(history, config, workspace=workspace, take_back=take_back), terminal.show_history, as_json)
 
 
 @app.command("clean")
@@ -205,7 +223,9 @@ def up(
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
     prefect_port: Annotated[int | None, typer.Option(min=1, max=65535, help="At first 4200, if it is free.")] = None,
     mlflow_port: Annotated[int | None, typer.Option(min=1, max=65535, help="At first 5000, if it is free.")] = None,
-    schedule: Annotated[str, typer.Option(metavar="CRON", help='When dsre/extract runs, such as "0 6 * * 1".')] = "",
+    schedule: Annotated[
+        str, typer.Option(metavar="CRON", help='When dsre/extract runs from now on, such as "0 6 * * 1", or "off".')
+    ] = "",
 ) -> None:
     """Serve Prefect, the deployments and the MLflow UI until Ctrl-C."""
     log.info("Starting Prefect and MLflow ...")
@@ -214,7 +234,9 @@ def up(
         services(Workspace.open(workspace), prefect_port, mlflow_port, schedule) as running,
     ):
         print(f"Prefect UI  {running.prefect_url}\nMLflow UI   {running.mlflow_url}\n")
-        print("In another terminal, in this folder:\n\n    prefect deployment run dsre/full --watch\n")
+        print(f"In another terminal, in this folder:\n\n    prefect deployment run {running.deployment} --watch\n")
+        for note in running.notes:
+            print(terminal.printable(note))
         print("Ctrl-C stops everything.", flush=True)
         for text in running.watch():
             print(text, end="", file=sys.stderr, flush=True)
@@ -235,6 +257,6 @@ def main() -> None:
     except DsreError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
-        sys.exit(f"Error: {error}.\nIf the disk is full, free some space. The next run keeps what was finished.")
+        sys.exit(f"Error: {without_credentials(explain_os_error(error))}")
     finally:
         gc.freeze()  # or exiting goes through them once more, for a second

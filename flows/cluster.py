@@ -8,7 +8,7 @@ from typing import Any
 from dsre.flows.logs import logs_to_prefect
 from dsre.storage.workspace import STAMP, Workspace
 from dsre.tasks.stage import Job, Output
-from dsre_model.errors import DsreError
+from dsre_model.errors import DsreError, without_credentials
 from dsre_model.progress import log
 
 _CONNECT_SECONDS = 15
@@ -36,7 +36,9 @@ def dask_runner(address: str, workspace: Workspace) -> Iterator[Any]:
             if obstacle:
                 raise DsreError(f"The Dask worker at {worker} {obstacle}")
         if not obstacles:
-            log.warning("The Dask scheduler at %s has no workers yet, so the run waits for one.", address)
+            log.warning(
+                "The Dask scheduler at %s has no workers yet, so the run waits for one.", without_credentials(address)
+            )
         yield runner
 
 

@@ -1,23 +1,28 @@
 """Run a flow in this process: what the commands do, for use from Python too."""
 
 import importlib
+import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from tempfile import NamedTemporaryFile
 from typing import Any
 
-from dsre.flows.addresses import Ports, announced_port, free_port, local_url
+from dsre.flows.addresses import Ports, free_port, local_url
+from dsre.flows.announcement import announced_port
 from dsre.flows.experiments import choose_experiments
 from dsre.flows.plan import Names, Seeds, Stage, config_path, make_plan
-from dsre.flows.prefect_server import own_server, users_api_url
-from dsre.flows.request import make_request
+from dsre.flows.prefect_server import own_server, users_server
+from dsre.flows.request import config_for_model, make_request
+from dsre.storage.privacy import kept_private
 from dsre.storage.workspace import DEFAULT_WORKSPACE, Workspace
 from dsre.tasks.variants import choose_trainings
 from dsre_model.errors import DsreError
 from dsre_model.progress import log
 
 Place = str | os.PathLike[str]
+_LONGEST_PARAMETER = 100_000  # characters; Prefect refuses a run with over 512 kB of parameters
 
 
 def run(
@@ -36,7 +41,7 @@ def run(
     """Return what `dsre run --json` prints. A mistake in the inputs raises `DsreError`."""
     path = _plain(config)
     # The flow checks these too, but only after seconds of start-up.
-    if found := config_path(path):
+    if found := config_path(path, _may_demo()):
         make_plan(stage, found, models, epochs, seed, seeds, experiments, predictions)
     else:
         choose_trainings({}, models=models, epochs=epochs, seed=seed, seeds=seeds)
@@ -58,14 +63,24 @@ def extract(
 ) -> dict[str, Any]:
     """Return what `dsre extract --json` prints. `settings` are [extract]'s, with paths from the current folder."""
     options = _plain({"corpus": corpus, **settings})
-    if found := config_path(_plain(config)):
+    if found := config_for_model(_plain(config), _may_demo(), _plain(workspace), options.get("model"), corpus):
         make_request(found, options, trust_code)
-    return _call("extraction", workspace, config=_plain(config), trust_code=trust_code, force=force, **options)
+    with NamedTemporaryFile("w", suffix=".json") as listing:
+        if len(text := json.dumps(options["corpus"])) > _LONGEST_PARAMETER:
+            print(text, file=listing, flush=True)
+            options |= {"corpus": None, "corpus_list": listing.name}
+        return _call("extraction", workspace, config=_plain(config), trust_code=trust_code, force=force, **options)
 
 
 def annotate(config: Place | None = None, *, workspace: Place = DEFAULT_WORKSPACE, **options: Any) -> dict[str, Any]:
     """Return what `dsre annotate --json` prints."""
+    config_for_model(_plain(config), _may_demo(), _plain(workspace), _plain(options.get("model")), None)
     return _call("annotation", workspace, config=_plain(config), **_plain(options))
+
+
+def _may_demo() -> bool:
+    """Tell whether a missing config means the demo. In a run that a Prefect worker started, it means a wrong folder."""
+    return "PREFECT__FLOW_RUN_ID" not in os.environ
 
 
 def _plain(value: Any) -> Any:
@@ -82,24 +97,26 @@ def _call(flow: str, workspace: Place, /, **parameters: Any) -> dict[str, Any]:
     import httpx
 
     opened, load = Workspace.open(os.fspath(workspace)), partial(importlib.import_module, f"dsre.flows.{flow}")
-    with _prefect(opened, load):
+    parameters |= {"workspace": str(opened.root), "demo": _may_demo()}
+    with kept_private(opened), _prefect(opened, load):
         try:
-            return getattr(load(), flow)(workspace=str(opened.root), **parameters, return_state=True).result()
+            return getattr(load(), flow)(**parameters, return_state=True).result()
         except httpx.HTTPError as error:
             cause = str(error).partition("\n")[0] or type(error).__name__
             raise DsreError(
                 f"The Prefect server failed during the run: {cause}\n"
-                "Check it and the disk, and run again, which keeps what was finished."
+                "Check it and its log, and run again, which keeps what was finished."
             ) from error
 
 
 @contextmanager
 def _prefect(workspace: Workspace, meanwhile: Callable[[], object]) -> Iterator[None]:
     # The server of a `dsre up` in this folder is not used, or stopping that would break this run.
-    from_dsre_up = announced_port() and "PREFECT_API_URL" not in os.environ
-    if not from_dsre_up and users_api_url():
-        yield
-        return
+    if not announced_port() or "PREFECT_API_URL" in os.environ:
+        with users_server() as named:
+            if named:
+                yield
+                return
 
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker

@@ -30,12 +30,13 @@ def pipeline(
     seeds: Seeds = None,
     experiments: Names = None,
     predictions: Names = None,
+    demo: bool = False,
 ) -> dict[str, Any]:
     """Train and evaluate relation extractors by distant supervision.
 
     Args:
         stage: Where to stop. Earlier stages run only if their outputs are missing or out of date.
-        config: The path of a dsre.toml. Without it, ./dsre.toml or else the synthetic demo.
+        config: The path of a dsre.toml. Without it, ./dsre.toml.
         workspace: The folder for outputs and MLflow runs.
         models: Names, as a list or separated by commas.
         epochs: For every model, in place of the config's.
@@ -44,14 +45,15 @@ def pipeline(
         seeds: Train every model with each of these, as a list or separated by commas.
         experiments: For `reproduce`, the papers' tables and figures to make. Without it, all.
         predictions: For `evaluate`, a file of another system's scores, or a list of them.
+        demo: Where there is no config, run the synthetic demo.
     """
-    path = config_path(config)
+    path = config_path(config, demo)
     with logs_to_prefect(), opened_stages(workspace, stage, path, force) as stages:
         plan = make_plan(stage, stages.config_or_demo(path), models, epochs, seed, seeds, experiments, predictions)
         if plan.experiments or len(plan.trainings) > len(plan.variants):
             log.info("This needs %d trainings of %d variants.", len(plan.trainings), len(plan.variants))
         plan = replace(plan, config=with_dataset(plan.config))
-        stages.settings = plan.config.run
+        stages.use(plan.config)
         with recording(stages, plan.config, is_demo=path is None) as record:
             _run(plan, stages, record)
         return record.result
@@ -62,7 +64,7 @@ def _run(plan: Plan, stages: Stages, record: Record) -> None:
     record.mentions(mentions)
     if stages.last == mentions.stage:
         return
-    check_splits(mentions, stages.last)
+    record.notes([*check_splits(mentions, stages.last), *plan.notes])
 
     bags = stages.bags(plan.config, mentions)
     record.bags(bags)
@@ -117,6 +119,8 @@ def _report(sweep: Sweep) -> None:
         intervals=intervals.folder,
         report=sweep.mentions.folder / "report.json",
         title=data.name,
+        failed=record.result.get("failed", {}),
+        notes=record.result["notes"],
     )
     record.picture("report", page, "html")
 

@@ -1,5 +1,6 @@
 """What a run is asked to do, checked before anything slow is imported or started."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -10,13 +11,14 @@ from dsre.storage.readers.vectors import check_vectors_start
 from dsre.tasks.config import DEFAULT_CONFIG, load_config
 from dsre.tasks.report.experiment import Experiment
 from dsre.tasks.settings import Config
-from dsre.tasks.variants import Training, choose_trainings
+from dsre.tasks.variants import Training, choose_trainings, unused_settings
 from dsre_model.errors import DsreError
 
 Stage = Literal["full", "align", "ingest", "preprocess", "train", "evaluate", "reproduce"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 Names = str | list[str] | None
 Seeds = int | str | list[int] | None
+NO_SCHEDULE = "off"  # as `dsre up --schedule` takes it
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,28 @@ class Plan:
     evaluates: bool
     experiments: dict[str, Experiment]
     predictions: dict[str, Path]  # other systems', by name
+    notes: list[str]  # on settings that this run does not use
 
     @property
     def variants(self) -> set[str]:
         return {training.variant for training in self.trainings.values()}
 
 
-def config_path(config: str | None) -> Path | None:
-    """None stands for the demo, whose config is written with its data."""
+def config_path(config: str | None, demo: bool) -> Path | None:
+    """Return the config to read, or None for the demo. Without `demo`, a missing config is an error."""
     path = Path(config or DEFAULT_CONFIG).expanduser()
-    return path if config or path.exists() else None
+    if config or os.path.lexists(path):
+        return path
+    if not demo:
+        raise no_config()
+    return None
+
+
+def no_config() -> DsreError:
+    return DsreError(
+        f"There is no {DEFAULT_CONFIG} in {Path.cwd()}.\n"
+        "Run this in your project's folder, or give its config. `dsre init` writes one."
+    )
 
 
 def make_plan(
@@ -80,7 +94,7 @@ def make_plan(
     is_tuning = any(training.fold for training in trainings.values())  # which must never see test
     if is_tuning and stage == "evaluate":
         raise DsreError("With cross_validation, nothing is evaluated on test.\nRemove it from [train], or run train.")
-    return Plan(config, trainings, stage != "train" and not is_tuning, chosen, files)
+    return Plan(config, trainings, stage != "train" and not is_tuning, chosen, files, _notes(config, trainings))
 
 
 def _check_trainings(trainings: dict[str, Training], config: Config, papers_variants: dict[str, Any] | None) -> None:
@@ -88,6 +102,14 @@ def _check_trainings(trainings: dict[str, Training], config: Config, papers_vari
         raise DsreError("`word_size` is for word2vec, and `vectors` brings its own size.\nRemove one of them.")
     if papers_variants and any(each.fold or each.variant not in papers_variants for each in trainings.values()):
         raise DsreError("reproduce varies the settings itself.\nRemove cross_validation and any lists from [train].")
+
+
+def _notes(config: Config, trainings: dict[str, Training]) -> list[str]:
+    """Name the settings that other runs of this config may use, and this one doesn't."""
+    unused = unused_settings(config.train, trainings) if trainings else []
+    of_vectors = {"max_vocabulary"} & config.preprocess.model_fields_set
+    unused += sorted(config.preprocess.model_fields_set - of_vectors if config.data.vectors else of_vectors)
+    return [f"These settings have no effect on this run's models: {', '.join(unused)}."] if unused else []
 
 
 def _prediction_files(predictions: Names) -> dict[str, Path]:

@@ -2,19 +2,31 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, cast
 
-from dsre.flows.addresses import HOST, answers, local_url
+from dsre.flows.addresses import HOST, answers
 from dsre.flows.processes import Server, python_server
 from dsre.storage.workspace import Workspace
-from dsre_model.errors import DsreError
+from dsre_model.errors import DsreError, split_credentials
 
 
-def users_api_url() -> str | None:
-    """From the environment, .env, prefect.toml or the profile, as the `prefect` command would find it."""
-    from prefect.settings import get_current_settings
+@contextmanager
+def users_server() -> Iterator[dict[str, str] | None]:
+    """Use the server that the `prefect` command would find, if any, and give the environment that names it.
 
-    url = get_current_settings().api.url
-    if url:
+    A password in its URL moves to Prefect's setting for one, since Prefect prints the URL in links and errors.
+    """
+    from prefect.settings import get_current_settings, temporary_settings
+
+    settings = get_current_settings()
+    if not settings.api.url:
+        yield None
+        return
+    url, credentials = split_credentials(settings.api.url)
+    moved = {"api.url": url, "ui_url": split_credentials(settings.ui_url or url)[0]}
+    if credentials:
+        moved["api.auth_string"] = ":".join(credentials)
+    with temporary_settings(cast(Any, moved)):
         from prefect.client.orchestration import get_client
 
         with get_client(sync_client=True) as client:
@@ -23,7 +35,7 @@ def users_api_url() -> str | None:
                     f"The Prefect server at {url} does not answer: {problem}\n"
                     "Start it, or unset PREFECT_API_URL for dsre to use its own."
                 )
-    return url
+        yield {f"PREFECT_{name.replace('.', '_').upper()}": value for name, value in moved.items()}
 
 
 @contextmanager
@@ -39,11 +51,9 @@ def own_server(
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(ui),  # only the UI offers them
-        # By default any web page that the user visits may call the API, which can run code.
-        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": local_url(port),
         "PREFECT__SERVER_EPHEMERAL": "" if ui else "1",
     }
-    command = ["uvicorn", "--factory", "prefect.server.api.server:create_app", "--host", HOST, "--port", str(port)]
+    command = ["uvicorn", "--factory", "dsre.flows.same_origin:prefect_app", "--host", HOST, "--port", str(port)]
     # The lock keeps two servers from creating the database at once.
     lock = workspace.lock("prefect")
     with lock, python_server(workspace, "prefect", [*command, "--log-level", "warning"], environment) as server:

@@ -16,7 +16,7 @@ from prefect.runtime import flow_run
 
 from dsre.flows.abandoned import close_abandoned
 from dsre.flows.addresses import mlflow_url
-from dsre.flows.results import headline, results_table
+from dsre.flows.results import comparisons, headline, results_table
 from dsre.flows.runners import Runner
 from dsre.storage.registry import log_model
 from dsre.storage.tracking import Run, Tracker
@@ -25,6 +25,7 @@ from dsre.tasks.report.tables import markdown_table, markdown_text
 from dsre.tasks.settings import Config
 from dsre.tasks.stage import Output
 from dsre.tasks.variants import Training
+from dsre_model.errors import without_credentials
 from dsre_model.progress import log
 
 _NOTE = "mlflow.note.content"  # the description on a run's page
@@ -68,15 +69,17 @@ class Record:
             "mlflow_url": url,
             "stages": {},
             "models": {},
+            "notes": [],
         }
         self.params = {f"data.{name}": value for name, value in config.data if value and name not in _UNLOGGED}
         self.children: dict[str, Run] = {}
         self.datasets: dict[str, tuple[str, Path]] = {}
+        prefect_url = without_credentials(flow_run.ui_url or "")
         self.tags = {
             "stage": stage,
             "prefect.flow_run_id": flow_run.id,
-            "prefect.flow_run_url": flow_run.ui_url,
-            _NOTE: f"[This run in Prefect]({flow_run.ui_url})",
+            "prefect.flow_run_url": prefect_url,
+            _NOTE: f"[This run in Prefect]({prefect_url})",
             "version.python": platform.python_version(),
             **{f"version.{name}": metadata.version(name) for name in _VERSIONS},
         }
@@ -90,6 +93,12 @@ class Record:
         self.parent.log(metrics={f"{split}_{name}": n for split in splits for name, n in splits[split].items()})
         for name in ("report.txt", "report.json"):
             self.parent.log_path(output.folder / name, output.stage)
+
+    def notes(self, notes: Iterable[str]) -> None:
+        """Log what the user should know, and keep it for the end of the run."""
+        for note in notes:
+            log.warning("%s", note)
+            self.result["notes"].append(note)
 
     def bags(self, output: Output) -> None:
         self._stage(output, output.folder / "bags")
@@ -167,7 +176,7 @@ class Record:
     def failure(self, label: str, variant: str, error: Exception) -> None:
         """The model leaves the table, and its run shows why."""
         self.result["models"].pop(label, None)
-        self.result.setdefault("failed", {})[label] = str(error)
+        self.result.setdefault("failed", {})[label] = without_credentials(str(error))
         if label in self.children:
             return self.children[label].fail(error)
         with self.tracker.run(label, self.parent) as run:
@@ -179,11 +188,17 @@ class Record:
         ids["experiments"] = [self.parent.experiment_id]
         comparison = _page(self.workspace, "compare-runs", **{name: json.dumps(ids[name]) for name in ids})
         self.parent.log(tags={_NOTE: f"{self.tags[_NOTE]} · [Compare its models]({comparison})"})
-        text = f"{markdown_text(headline(self.result))}\n\n{markdown_table(results_table(self.result))}"
-        create_markdown_artifact(text, key="results")
+        failures = (f"{label} failed: {cause}" for label, cause in self.result.get("failed", {}).items())
+        table = f"{markdown_text(headline(self.result))}\n\n{markdown_table(results_table(self.result))}"
+        lines = map(markdown_text, [*comparisons(self.result), *failures, *self.result["notes"]])
+        create_markdown_artifact("\n\n".join([table, *lines]), key="results")
+
+    def facts(self, lines: Iterable[str]) -> None:
+        """Show on the run's page in Prefect what an extraction wrote and left out."""
+        create_markdown_artifact("\n\n".join(map(markdown_text, lines)), key="facts")
 
     def delivery(self, params: Mapping[str, object], counts: Mapping[str, float], path: Path) -> None:
-        """Of a file for the user."""
+        """Log a file that the user asked for as an artifact of the run."""
         self.result |= {"output": str(path), **counts}
         self.parent.log(params, counts)
         self.parent.log_path(path)

@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from dsre.flows.plan import config_path, no_config
+from dsre.storage.journal import trained_configs
+from dsre.storage.workspace import Workspace
 from dsre.tasks.config import explain, load_config, named_inputs
-from dsre.tasks.settings import Config, ExtractSettings, spacy_folder
+from dsre.tasks.settings import Config, ExtractSettings, Reading, spacy_folder
 from dsre_model.errors import DsreError
 
 _THRESHOLDS = {"min_precision", "min_confidence"}
@@ -23,6 +26,24 @@ class Request:
     model: str | None
     out: Path
     rejected: list[Path]
+
+
+def config_for_model(config: str | None, demo: bool, workspace: str, model: str | None, corpus: object) -> Path | None:
+    """Return the config with which a trained model is to be used, or None for the demo.
+
+    The demo never stands in for a user's data: nothing of theirs may be named, or trained in the workspace.
+    """
+    if path := config_path(config, demo):
+        return path
+    trained = trained_configs(Workspace(Path(workspace).expanduser()))
+    if trained != {None} or corpus or (model and not is_model_name(model)):
+        raise no_config()
+    return None
+
+
+def is_model_name(model: str) -> bool:
+    """Tell a trained model's name from a folder or an MLflow URI."""
+    return "/" not in model and not Path(model).expanduser().is_dir()
 
 
 def make_request(path: Path, options: Mapping[str, Any], trust_code: bool) -> Request:
@@ -55,14 +76,33 @@ def make_request(path: Path, options: Mapping[str, Any], trust_code: bool) -> Re
             raise DsreError(
                 f"{file} is not a file.\nGive a table of the head, relation and tail of each rejected fact."
             )
-    check_destination(
-        out, FORMATS, [*named_inputs(path), *(Path(entry).expanduser() for entry in typed.corpus), *rejected]
+    model, inputs = (
+        settings.model,
+        [*named_inputs(path), *(Path(entry).expanduser() for entry in typed.corpus), *rejected],
     )
-    model = settings.model
     if model and (local := base["model"] / Path(model).expanduser()).is_dir():
         calibration_of(local, trust_code)
         model = str(local)
+    check_destination(
+        out, FORMATS, [*inputs, *(Path(each) for each in (ner, model) if each and not is_model_name(each))]
+    )
     return Request(config.model_copy(update={"align": align}), settings, model, out, rejected)
+
+
+def following(config: Config, trained: Reading) -> tuple[Config, list[str]]:
+    """Return the config with the model's way of reading, and a note for each setting that it gives otherwise."""
+    stated = {"language"} & config.data.model_fields_set | config.align.model_fields_set
+    own = asdict(config.reading)
+    values = {name: value for name, value in asdict(trained).items() if value is not None}
+    differing = [name for name in values if name in stated and own[name] != values[name] and name != "never_match"]
+    notes = [
+        f"{name} is {own[name]} as the config says, but the model was trained with {values[name]}."
+        for name in differing
+    ]
+    values |= {name: own[name] for name in differing}
+    values["never_match"] = list(dict.fromkeys([*trained.never_match, *config.align.never_match]))
+    data = config.data.model_copy(update={"language": values.pop("language")})
+    return config.model_copy(update={"data": data, "align": config.align.model_copy(update=values)}), notes
 
 
 def _seen_from(folder: Path, entry: str) -> str:

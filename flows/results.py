@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
+from dsre.tasks.report.gaps import gaps_to_best
 from dsre.tasks.report.tables import Spread
 from dsre_model.errors import DsreError
 
@@ -16,6 +17,12 @@ _COLUMNS = {
     "train_seconds": ("Train s", 0),
 }
 _IN_A_SWEEP = ("auc", "p_at_100", "best_val_auc")  # with their spreads, no more fit a terminal
+_LEFT_OUT = {
+    "in_kb": "in the KB. To get them, give --all, or in Prefect new_only=false.",
+    "reported_before": "reported before. To get them, give --all, or in Prefect new_only=false. "
+    "`dsre history` lists the runs that reported them, and can take one back.",
+    "rejected": "rejected. To get them, remove their rows from the `rejected` file.",
+}
 
 
 class PartlyFailed(DsreError):
@@ -48,6 +55,30 @@ def results_table(result: dict[str, Any]) -> list[list[str]]:
         for row in rows[1:]:
             row.insert(2, "{low:.3f}-{high:.3f}".format(**result["intervals"]["models"][row[0]]["auc"]))
     return rows
+
+
+def comparisons(result: dict[str, Any]) -> list[str]:
+    """Say how each model compares with the best, which overlapping intervals do not tell."""
+    if len(result.get("intervals", {}).get("models", ())) < 2:
+        return []
+    best, gaps = gaps_to_best(result["intervals"])
+    lines = [f"  {name}: {gap}, {gap.verdict}" for name, gap in gaps.items()]
+    return [f"AUC less that of {best}, the best, with the 95% interval of a paired test:", *lines]
+
+
+def extraction_summary(result: dict[str, Any]) -> list[str]:
+    """Say what an extraction wrote, what it left out, and how to get that."""
+    threshold, facts, new = result["threshold"], result["facts"], result["new_facts"]
+    lines = [
+        f"{result['data']}: read {result['documents']:,} documents, with {result['pairs']:,} pairs of names.",
+        f"{facts:,} facts of confidence {threshold['confidence']:.2f} or more. The KB lacks {new:,} of them.",
+    ]
+    if "precision" in threshold:
+        lines.append(
+            "On validation that threshold gave precision {precision:.2f} and recall {recall:.2f}.".format(**threshold)
+        )
+    lines += [f"Left out {count:,} {words}" for key, words in _LEFT_OUT.items() if (count := result[f"left_out_{key}"])]
+    return lines + [f"The earlier output is kept as {copy}." for copy in filter(None, [result["earlier_output"]])]
 
 
 def is_sweep(result: dict[str, Any]) -> bool:

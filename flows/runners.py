@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from dsre.flows.workers import Workers, cores, default_workers
 from dsre.storage.journal import Journal
+from dsre.storage.projects import Project
 from dsre.storage.workspace import Workspace
 from dsre.tasks.settings import RunSettings
 from dsre.tasks.stage import Job, Output, as_task
@@ -35,6 +36,7 @@ class Runner:
     in_prefect: bool = True
     settings: RunSettings = field(default_factory=RunSettings)
     journal: Journal | None = None
+    project: Project | None = None
     _open: ExitStack = field(default_factory=ExitStack, init=False)
     _workers: Workers | None = field(default=None, init=False)
 

@@ -8,21 +8,14 @@ from dataclasses import dataclass
 
 from filelock import Timeout
 
-from dsre.flows.addresses import (
-    HOST,
-    Ports,
-    announced,
-    announced_port,
-    answers,
-    free_port,
-    local_url,
-    mlflow_url,
-    users_mlflow_server,
-)
-from dsre.flows.prefect_server import own_server, users_api_url
+from dsre.flows.addresses import HOST, Ports, answers, free_port, local_url, mlflow_url, users_mlflow_server
+from dsre.flows.announcement import announced, announced_port
+from dsre.flows.plan import NO_SCHEDULE
+from dsre.flows.prefect_server import own_server, users_server
 from dsre.flows.processes import Server, python_server
-from dsre.storage.workspace import Workspace
-from dsre_model.errors import DsreError
+from dsre.storage.privacy import kept_private
+from dsre.storage.workspace import Workspace, read_json
+from dsre_model.errors import DsreError, without_credentials
 
 
 @dataclass(frozen=True)
@@ -30,13 +23,15 @@ class Services:
     prefect_url: str
     mlflow_url: str
     servers: list[Server]  # the deployments' runner is last
+    deployment: str  # the name of the one that runs every stage
+    notes: list[str]  # on names and schedules, for the user
 
     def watch(self) -> Iterator[str]:
         """What the deployments' runs log from now on. It ends only by an error, when a server stops."""
         with self.servers[-1].log.open(encoding="utf-8", errors="replace") as log:
             log.seek(0, os.SEEK_END)
             while True:
-                yield log.read()
+                yield without_credentials(log.read())
                 for server in self.servers:
                     server.check_alive()
                 time.sleep(0.5)
@@ -47,9 +42,9 @@ def services(
     workspace: Workspace, prefect_port: int | None, mlflow_port: int | None, schedule: str = ""
 ) -> Iterator[Services]:
     """A server that the user has named is used in place of ours. `schedule` is for dsre/extract."""
-    if schedule:
+    if schedule not in ("", NO_SCHEDULE):
         _check_schedule(schedule)
-    with ExitStack() as stack:
+    with kept_private(workspace), ExitStack() as stack:
         if port := announced_port():
             raise DsreError(f"`dsre up` already runs in this folder, at {local_url(port)}.\nUse it, or stop it first.")
         try:
@@ -65,25 +60,23 @@ def services(
             if not users_mlflow_server():
                 servers.append(stack.enter_context(_mlflow_ui(workspace, ports.mlflow)))
 
-        if api_url := users_api_url():
-            from prefect.settings import get_current_settings
-
-            prefect_url = get_current_settings().ui_url or api_url
+        if environment := stack.enter_context(users_server()):
+            prefect_url, kind = environment["PREFECT_UI_URL"], "shared"
             start_mlflow()
         else:
-            prefect_url = local_url(ports.prefect)
-            api_url = f"{prefect_url}/api"
+            prefect_url, kind = local_url(ports.prefect), "own"
+            environment = {"PREFECT_API_URL": f"{prefect_url}/api"}
             servers.append(stack.enter_context(own_server(workspace, ports.prefect, ui=True, meanwhile=start_mlflow)))
             stack.enter_context(announced(ports.prefect))
 
         ready = workspace.root / "locks" / "deployments.ready"
         ready.unlink(missing_ok=True)
-        command = ["dsre.flows.deployments", str(workspace.root), str(ready), schedule]
-        runner = stack.enter_context(python_server(workspace, "deployments", command, {"PREFECT_API_URL": api_url}))
+        command = ["dsre.flows.deployments", str(workspace.root), str(ready), schedule, kind]
+        runner = stack.enter_context(python_server(workspace, "deployments", command, environment))
         runner.wait_until(ready.exists)
         if not users_mlflow_server():
             servers[0].wait_until(lambda: answers(ports.mlflow, "/health"))
-        yield Services(prefect_url, mlflow_url(workspace), [*servers, runner])
+        yield Services(prefect_url, mlflow_url(workspace), [*servers, runner], **read_json(ready))
 
 
 def _check_schedule(schedule: str) -> None:
@@ -102,7 +95,7 @@ def _mlflow_ui(workspace: Workspace, port: int) -> Iterator[Server]:
     open_client(workspace)  # creates the database under its lock
     # One worker and no jobs take a fifth of the default's memory and start-up time.
     command = ["mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
-    command += ["--default-artifact-root", artifact_root(workspace)]
+    command += ["--default-artifact-root", artifact_root(workspace), "--app-name", "dsre"]  # see same_origin.py
     environment = {
         "MLFLOW_BACKEND_STORE_URI": tracking_uri(workspace),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",

@@ -10,6 +10,7 @@ from typing import Any
 
 from dsre.flows.runners import Runner
 from dsre.storage.journal import journalled
+from dsre.storage.privacy import kept_private
 from dsre.storage.readers.corpus import CorpusFormat
 from dsre.storage.workspace import Workspace, read_json
 from dsre.tasks.boundaries import group_files
@@ -17,13 +18,23 @@ from dsre.tasks.config import DEFAULT_CONFIG
 from dsre.tasks.cut import pieces_in
 from dsre.tasks.settings import Config
 from dsre.tasks.stage import Output
+from dsre_model.calibration import too_few_facts
 from dsre_model.errors import DsreError
 from dsre_model.progress import log
+from dsre_model.schema import NA
 
 
 class Stages(Runner):
     def config_or_demo(self, config: Path | None) -> Path:
-        return config or self.run("demo").folder / DEFAULT_CONFIG
+        if config:
+            return config
+        log.info("There is no %s here, so this is the synthetic demo.", DEFAULT_CONFIG)
+        return self.run("demo").folder / DEFAULT_CONFIG
+
+    def use(self, config: Config) -> None:
+        """Run the stages as the config's [run] says, and keep all that follows as private as its inputs are."""
+        self.settings = config.run
+        self._open.enter_context(kept_private(self.workspace, config.data.files))
 
     def mentions(self, config: Config) -> Output:
         """Align or ingest. To the user, reading the KB is a part of either."""
@@ -103,8 +114,9 @@ def opened_stages(
 ) -> Iterator[Stages]:
     opened = Workspace.open(workspace)
     with (
-        journalled(opened, command, config) as journal,
-        Stages(opened, command, force, in_prefect, journal=journal) as stages,
+        kept_private(opened),
+        journalled(opened, command, config) as (journal, project),
+        Stages(opened, command, force, in_prefect, journal=journal, project=project) as stages,
     ):
         yield stages
 
@@ -113,9 +125,10 @@ def folders_of(outputs: Mapping[str, Output]) -> dict[str, Path]:
     return {label: output.folder for label, output in outputs.items()}
 
 
-def check_splits(mentions: Output, last: str) -> None:
-    """Refuse now what would otherwise fail after the training."""
-    splits = read_json(mentions.folder / "report.json")["splits"]
+def check_splits(mentions: Output, last: str) -> list[str]:
+    """Refuse now what would otherwise fail after the training. Return what the user should know of the splits."""
+    report = read_json(mentions.folder / "report.json")
+    splits = report["splits"]
     for split in ("train",) if last in ("preprocess", "train") else ("train", "test"):
         if not splits[split]["facts"]:
             remedies = {
@@ -126,7 +139,11 @@ def check_splits(mentions: Output, last: str) -> None:
                 f"The {split} split has no facts, in {splits[split]['mentions']:,} mentions.\n"
                 f"{remedies[mentions.stage]}\nWhat was dropped, and why: {mentions.folder / 'report.txt'}"
             )
+    notes = []
     if not splits["val"]["facts"]:
-        log.warning("The validation split has no facts, so each model keeps its last epoch.")
+        notes.append("The validation split has no facts, so each model keeps its last epoch, and cannot extract.")
+    elif shortage := too_few_facts({name: row["val_facts"] for name, row in report["relations"].items() if name != NA}):
+        notes.append(shortage)
     if not splits["train"]["na_pairs"]:
-        log.warning("Train has no NA pairs, so the models will not learn when to find no relation.")
+        notes.append("Train has no NA pairs, so the models will not learn when to find no relation.")
+    return notes

@@ -12,6 +12,7 @@ from dsre.flows.stages import Stages
 from dsre.flows.workers import has_gpu
 from dsre.storage.tracking import TrackingError
 from dsre.storage.workspace import read_json
+from dsre.tasks.fingerprint import key_of
 from dsre.tasks.stage import Output
 from dsre.tasks.variants import Training
 from dsre_model.parts import own_files
@@ -68,8 +69,17 @@ class Sweep:
                 "key": output.folder.name,
                 "variant": training.variant,
                 "mentions": self.mentions.manifest["files"]["mentions.parquet"],
+                "hold_out": self._hold_out(),
             }
             self.stages.journal.note(model=model)
+
+    def _hold_out(self) -> str:
+        """Return a key of all that decides whether a given pair is in validation."""
+        align, ingest = self.plan.config.align, self.plan.config.ingest
+        val_file = self.mentions.manifest["inputs"].get("val")
+        return key_of(
+            [align.test_share, align.val_share, str(align.split_date), ingest.val_share, ingest.protocol, val_file]
+        )
 
     def _evaluate(self, bags: Mapping[str, Output]) -> None:
         trainings = self.plan.trainings

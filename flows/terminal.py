@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from dsre.flows.clean import Unneeded
-from dsre.flows.results import headline, is_sweep, results_table
+from dsre.flows.results import comparisons, extraction_summary, headline, is_sweep, results_table
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # in a user's names, they would steer the terminal
 
@@ -22,6 +22,8 @@ def printable(text: str) -> str:
 def show_run(result: dict[str, Any]) -> None:
     if result["models"]:
         _show_table(headline(result), results_table(result), texts=1)
+    _show_lines(comparisons(result))
+    _show_lines(result["notes"])
     places = {name: stage["output"] for name, stage in result["stages"].items()}
     if not is_sweep(result):  # which has too many to list
         places |= {name: model.get("model") for name, model in result["models"].items()}
@@ -43,16 +45,7 @@ def show_facts(result: dict[str, Any]) -> None:
     ]
     if rows:
         _show_table("The most confident facts", [["Head", "Relation", "Tail", "Confidence", "In KB"], *rows], texts=3)
-    threshold, facts, new = result["threshold"], result["facts"], result["new_facts"]
-    print(f"{facts:,} facts of confidence {threshold['confidence']:.2f} or more. The KB lacks {new:,} of them.")
-    if "precision" in threshold:
-        print(
-            "On validation that threshold gave precision {precision:.2f} and recall {recall:.2f}.".format(**threshold)
-        )
-    reasons = {"in_kb": "in the KB", "reported_before": "reported before", "rejected": "rejected"}
-    if left_out := [f"{count:,} {words}" for key, words in reasons.items() if (count := result[f"left_out_{key}"])]:
-        print(f"Left out: {', '.join(left_out)}.")
-    print(f"Read {result['documents']:,} documents, with {result['pairs']:,} pairs of names.\n")
+    _show_lines(extraction_summary(result))
     _show_places({"facts": result["output"], "model": result["model"], "MLflow": result["mlflow_url"]})
 
 
@@ -60,6 +53,23 @@ def show_labels(result: dict[str, Any]) -> None:
     rows = [[name, f"{row['labelled']:,}", f"{row['kept']:,}"] for name, row in result["relations"].items()]
     _show_table("Sentence labels", [["Relation", "Distant", "Kept"], *rows], texts=1)
     _show_places({"labels": result["output"], "model": result["model"], "MLflow": result["mlflow_url"]})
+
+
+def show_history(extractions: Sequence[dict[str, Any]]) -> None:
+    if not extractions:
+        return print("This project has extracted nothing yet.")
+    rows = [
+        [
+            each["id"],
+            each["date"][:16].replace("T", " "),
+            each["output"] or "unknown",
+            each["state"],
+            f"{each['facts']:,}",
+        ]
+        for each in extractions
+    ]
+    _show_table("Extractions", [["Id", "Date, UTC", "Output", "State", "Facts"], *rows], texts=4)
+    print("--new-only leaves out the reported ones' facts. `dsre history --take-back ID` lets them come again.")
 
 
 def show_cleaning(outputs: Sequence[Unneeded], removed: bool) -> None:
@@ -88,6 +98,11 @@ def _show_table(title: str, rows: Sequence[Sequence[str]], texts: int) -> None:
     print()
     Console().print(table)
     print()
+
+
+def _show_lines(lines: Sequence[str]) -> None:
+    if lines:
+        print(*map(printable, lines), "", sep="\n")
 
 
 def _show_places(places: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from dsre.storage.readers.drops import Drops
 from dsre.storage.readers.labels import read_label_map
 from dsre.storage.readers.mentions import read_mentions
 from dsre.storage.workspace import MANIFEST, folder_digests, intact_manifest, publishing, write_json
-from dsre_model.errors import DsreError
+from dsre_model.errors import DsreError, split_credentials
 from dsre_model.progress import Progress, log
 from dsre_model.schema import FORMAT_VERSION
 
@@ -46,13 +46,14 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 def fetch(name: str, base_url: str) -> Path:
     """The benchmark's folder in the user's cache. It is downloaded again if a file no longer has its recorded hash."""
+    base_url, credentials = split_credentials(base_url)
     folder, url = user_cache_path("dsre") / name, f"{base_url.rstrip('/')}/{name}"
     try:
         with FileLock(folder.with_suffix(".lock")):
             if (intact_manifest(folder) or {}).get("url") != url:
                 with publishing(folder) as partial:
                     for ending, rows in BENCHMARKS[name].items():
-                        _download(f"{url}/{name}_{ending}", partial / f"{name}_{ending}", rows)
+                        _download(f"{url}/{name}_{ending}", partial / f"{name}_{ending}", rows, credentials)
                     manifest = {"format_version": FORMAT_VERSION, "url": url, "files": folder_digests(partial)}
                     write_json(partial / MANIFEST, manifest)
     except OSError as error:
@@ -60,7 +61,7 @@ def fetch(name: str, base_url: str) -> Path:
     return folder
 
 
-def _download(url: str, path: Path, rows: int | None) -> None:
+def _download(url: str, path: Path, rows: int | None, credentials: tuple[str, str] | None) -> None:
     import requests
 
     log.info("Downloading %s", url)
@@ -68,7 +69,7 @@ def _download(url: str, path: Path, rows: int | None) -> None:
         "Try again, set `dataset_url` to a mirror, or download the files yourself and give their folder as `dataset`."
     )
     try:
-        with requests.get(url, stream=True, timeout=_TIMEOUT) as response, path.open("wb") as file:
+        with requests.get(url, auth=credentials, stream=True, timeout=_TIMEOUT) as response, path.open("wb") as file:
             response.raise_for_status()
             size = response.headers.get("Content-Length", "")
             progress = Progress(f"downloading {path.name}", int(size) if size.isdecimal() else 0)

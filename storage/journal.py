@@ -11,8 +11,11 @@ from typing import Any
 
 from filelock import Timeout
 
+from dsre.storage.projects import Project, find_project
 from dsre.storage.workspace import Workspace
 from dsre_model.schema import FORMAT_VERSION
+
+_TIME = "%Y%m%dT%H%M%S.%f"
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ class Journal:
                     values.setdefault(name, []).append(value)
         return values
 
+    @property
+    def started(self) -> datetime:
+        return datetime.strptime(self.id.partition("-")[0], _TIME).replace(tzinfo=UTC)
+
     def is_running(self) -> bool:
         try:
             with self.workspace.lock(f"run-{self.id}").acquire(blocking=False):
@@ -50,18 +57,33 @@ class Journal:
             return True
 
 
+def new_journal(workspace: Workspace, started: datetime) -> Journal:
+    (workspace.root / "runs").mkdir(exist_ok=True)
+    return Journal(workspace, f"{started.strftime(_TIME)}-{secrets.token_hex(2)}")
+
+
 @contextmanager
-def journalled(workspace: Workspace, command: str, config: Path | None) -> Iterator[Journal]:
-    """No config stands for the demo."""
-    journal = Journal(workspace, f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}-{secrets.token_hex(2)}")
+def journalled(workspace: Workspace, command: str, config: Path | None) -> Iterator[tuple[Journal, Project]]:
+    """Keep the journal of a run of the config's project. No config stands for the demo."""
+    journal = new_journal(workspace, datetime.now(UTC))
     with workspace.lock(f"run-{journal.id}"):
         with workspace.lock("workspace"):  # which cleaning holds
-            journal.path.parent.mkdir(exist_ok=True)
-            journal.note(format_version=FORMAT_VERSION, command=command, config=config and str(config.resolve()))
-        yield journal
+            project, path = find_project(workspace, config), config and str(config.resolve())
+            journal.note(format_version=FORMAT_VERSION, command=command, config=path, project=project.id)
+        yield journal, project
         journal.note(finished=True)
 
 
 def journals(workspace: Workspace, suffix: str = ".jsonl") -> list[Journal]:
-    """The oldest first."""
+    """Return the workspace's journals, the oldest first."""
     return [Journal(workspace, path.stem) for path in sorted((workspace.root / "runs").glob(f"*{suffix}"))]
+
+
+def trained_configs(workspace: Workspace) -> set[str | None]:
+    """Return the paths of the configs that have trained a model in the workspace, with None for the demo."""
+    return {noted["config"][0] for each in journals(workspace) if "model" in (noted := each.read())}
+
+
+def notes_of(project: Project) -> list[dict[str, list[Any]]]:
+    """Return what each of the project's runs noted, the oldest first."""
+    return [noted for each in journals(project.workspace) if project.owns(noted := each.read(), each.path.name)]

@@ -64,12 +64,25 @@ def _requirement(folder: Path) -> str:
 
 
 @contextmanager
+def as_served_error() -> Iterator[None]:
+    """Raise every error as MLflow's own, the only kind whose message its model server passes on."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        yield
+    except DsreError as error:
+        raise MlflowException.invalid_parameter_value(str(error)) from error
+    except Exception as error:
+        raise MlflowException(f"{type(error).__name__}: {error!s:.300}") from error
+
+
+@contextmanager
 def fetched(uri: str, workspace: Workspace, into: Path | None = None) -> Iterator[Path]:
     """A copy of the model, from the user's MLflow or else the workspace's, which lasts as long as the block."""
     from mlflow.artifacts import download_artifacts
     from mlflow.exceptions import MlflowException
 
-    from dsre.storage.tracking import open_client
+    from dsre.storage.tracking import cause_of, open_client
 
     client = open_client(workspace)
     with TemporaryDirectory(prefix=".model-", dir=into) as temporary:
@@ -77,9 +90,9 @@ def fetched(uri: str, workspace: Workspace, into: Path | None = None) -> Iterato
             folder = download_artifacts(_source(client, uri), dst_path=temporary, tracking_uri=client.tracking_uri)
         except (MlflowException, OSError) as error:
             raise DsreError(
-                f"MLflow has no model at {uri}: {str(error).strip()[:300]}\n"
+                f"MLflow has no model at {uri}: {cause_of(error)}\n"
                 "Register it in the MLflow UI, and give it as models:/NAME@ALIAS or models:/NAME/VERSION."
-            ) from error
+            ) from None
         yield Path(folder)
 
 

@@ -14,7 +14,7 @@ from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from dsre.storage.workspace import Workspace, users_tracking_uri
-from dsre_model.errors import DsreError
+from dsre_model.errors import DsreError, without_credentials
 
 _DIGEST_LENGTH = 32  # MLflow holds 36 characters at most
 
@@ -25,6 +25,11 @@ class TrackingError(DsreError):
     pass
 
 
+def cause_of(error: Exception) -> str:
+    """Return the start of one of MLflow's messages. They repeat its URI, so raise from None to hide a password."""
+    return without_credentials(" ".join(str(error).split()))[:300]
+
+
 @contextmanager
 def _explained() -> Iterator[None]:
     """MLflow raises its own errors, and those of its database, its server and the disk."""
@@ -32,9 +37,9 @@ def _explained() -> Iterator[None]:
         yield
     except Exception as error:
         raise TrackingError(
-            f"MLflow could not record this run: {' '.join(str(error).split())[:300]}\n"
+            f"MLflow could not record this run: {cause_of(error)}\n"
             "Check its server or the disk. What was computed is kept, and the next run logs it."
-        ) from error
+        ) from None
 
 
 def tracking_uri(workspace: Workspace) -> str:
@@ -60,9 +65,9 @@ def open_client(workspace: Workspace) -> MlflowClient:
             client.search_experiments(max_results=1)
         except Exception as error:
             raise DsreError(
-                f"MLflow cannot be opened: {str(error).strip()[:300]}\n"
+                f"MLflow cannot be opened: {cause_of(error)}\n"
                 "Check MLFLOW_TRACKING_URI and its server. Without that variable, runs are kept in the workspace."
-            ) from error
+            ) from None
         if is_own:
             _follow_move(workspace)
     return client
@@ -133,7 +138,7 @@ class Run:
 
     @_explained()
     def fail(self, error: BaseException) -> None:
-        self.client.set_tag(self.id, "error", str(error)[:2000] or type(error).__name__)
+        self.client.set_tag(self.id, "error", without_credentials(str(error))[:2000] or type(error).__name__)
         self.client.set_terminated(self.id, "FAILED" if isinstance(error, Exception) else "KILLED")
 
 

@@ -21,6 +21,7 @@ from dsre_model.schema import FORMAT_VERSION, check_format_version
 DEFAULT_WORKSPACE = "dsre-workspace"
 MANIFEST = "manifest.json"
 STAMP = "workspace.json"
+FOLDERS = ("mlflow", "prefect", "extractions", "runs", "logs", "outputs")  # those that hold something of the inputs
 _CLOCK_SECONDS = 2  # within one tick of a file system's clock, a second change leaves no trace
 
 
@@ -35,6 +36,12 @@ def read_json(path: Path) -> Any:
 
 def write_json(path: Path, value: object) -> None:
     path.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def replace_json(path: Path, value: object) -> None:
+    """Write the file whole or not at all. The caller holds a lock on it."""
+    write_json(path.with_suffix(".partial"), value)
+    path.with_suffix(".partial").replace(path)
 
 
 def file_digest(path: Path) -> str:
@@ -75,12 +82,18 @@ class Workspace:
             with workspace.lock("workspace"):
                 found = read_json(stamp).get("format_version") if stamp.exists() else 1
                 check_format_version(found, stamp)
-                if found != FORMAT_VERSION:  # an older release would not know the journals that cleaning relies on
-                    write_json(stamp.with_suffix(".partial"), {"format_version": FORMAT_VERSION})
-                    stamp.with_suffix(".partial").replace(stamp)
+                if found != FORMAT_VERSION:  # an older release would not keep the journals and the history as we do
+                    replace_json(stamp, {"format_version": FORMAT_VERSION})
         except OSError as error:
             raise DsreError(f"{folder} cannot be the workspace: {error.strerror}.\nChoose another folder.") from error
         return workspace
+
+    @classmethod
+    def existing(cls, folder: str | os.PathLike[str]) -> "Workspace":
+        """Open it only if it is one already."""
+        if not (Path(folder).expanduser() / STAMP).is_file():
+            raise DsreError(f"{folder} is not a workspace.\nGive its folder as --workspace.")
+        return cls.open(Path(folder))
 
     def lock(self, name: str) -> FileLock:
         return FileLock(self.root / "locks" / f"{name}.lock")

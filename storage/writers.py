@@ -1,15 +1,18 @@
 """Writing facts for users: Parquet, CSV and JSON Lines, whole or not at all."""
 
+import glob
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from itertools import count
 from pathlib import Path
 
 import polars as pl
 
-from dsre_model.errors import DsreError
+from dsre.storage.workspace import FOLDERS, STAMP
+from dsre_model.errors import DsreError, explain_os_error
 from dsre_model.schema import EXTRACTED, write_table
 
 FORMATS = (".parquet", ".csv", ".jsonl")
@@ -17,43 +20,68 @@ _FORMULA = r"(\s*[=+\-@]|[\t\r])"  # how a cell starts that a spreadsheet would 
 ESCAPED = f"^'{_FORMULA}"
 
 
-def check_destination(path: Path, formats: tuple[str, ...], inputs: list[Path]) -> None:
-    """`inputs` are files, folders and globs."""
+def check_destination(path: Path, formats: tuple[str, ...], inputs: Iterable[Path]) -> None:
+    """Refuse an output that is one of the inputs, or would be read as one. `inputs` are files, folders and globs."""
     if path.suffix.lower() not in formats or path.is_dir():
         raise DsreError(f"{path} cannot be the output.\nGive a file whose name ends in {', '.join(formats)}.")
-    for place in map(Path.resolve, inputs):
-        if path.resolve().is_relative_to(place) or path.resolve().match(str(place)):
+    target = path.resolve()
+    spellings = {target.parts, (path.parent.resolve() / path.name).parts}
+    for place in inputs:
+        pattern = place.resolve().parts
+        if any(_is_within(parts, pattern) for parts in spellings) or (path.exists() and _links_to(place, target)):
             raise DsreError(f"{path} is among the inputs, at {place}.\nGive another output, outside the corpus.")
+    for folder in target.parents:
+        if (folder / STAMP).is_file() and target.relative_to(folder).parts[0] in FOLDERS:
+            raise DsreError(f"{path} is among the files of the workspace {folder}.\nGive another output.")
+
+
+def _is_within(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Tell whether the glob matches the path, or a folder above it."""
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return any(_is_within(parts[skipped:], pattern[1:]) for skipped in range(len(parts)))
+    return (parts[0] == pattern[0] or fnmatchcase(parts[0], pattern[0])) and _is_within(parts[1:], pattern[1:])
+
+
+def _links_to(place: Path, target: Path) -> bool:
+    """Tell whether a folder or glob reaches the target through a symbolic link."""
+    pattern = glob.escape(str(place)) if place.is_dir() else str(place)
+    found = (name for each in (pattern, f"{pattern}/**") for name in glob.iglob(each, recursive=True))  # noqa: PTH207
+    return not place.is_file() and any(Path(name).resolve() == target for name in found)
 
 
 def keep_copy(path: Path) -> Path:
-    copy = next(name for number in count(1) if not (name := path.with_stem(f"{path.stem}.{number}")).exists())
-    return Path(shutil.copy2(path, copy))
+    copy = next(name for number in count(1) if not os.path.lexists(name := path.with_stem(f"{path.stem}.{number}")))
+    with replacing(copy) as partial:
+        shutil.copy2(path, partial)
+    return copy
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` if all goes well."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    """Give a file to write, which takes the place of `path` if all goes well, and is no more widely readable."""
+    partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            partial.touch(mode=path.stat().st_mode & 0o666 | 0o600 if path.exists() else 0o666)
             yield partial
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise DsreError(f"{path} cannot be written: {error.strerror or error}.\nGive another output.") from error
+        raise DsreError(f"{path} cannot be written: {explain_os_error(error)}") from error
 
 
 def write_facts(facts: pl.DataFrame, path: Path) -> None:
-    with replacing(path) as partial:
-        if path.suffix.lower() == ".parquet":
-            write_table(facts.to_arrow(), EXTRACTED, partial)
-        elif path.suffix.lower() == ".jsonl":
-            facts.write_ndjson(partial)
-        else:
-            _for_spreadsheets(facts).write_csv(partial, include_bom=True, quote_style="non_numeric")
+    """Write them in the format of the path's suffix."""
+    if path.suffix.lower() == ".parquet":
+        write_table(facts.to_arrow(), EXTRACTED, path)
+    elif path.suffix.lower() == ".jsonl":
+        facts.write_ndjson(path)
+    else:
+        _for_spreadsheets(facts).write_csv(path, include_bom=True, quote_style="non_numeric")
 
 
 def _for_spreadsheets(facts: pl.DataFrame) -> pl.DataFrame:

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from dsre.storage.workspace import write_json
 from dsre.tasks.facts import Bags, kept_model
+from dsre_model.errors import DsreError
 from dsre_model.features.words import MENTIONS_AT_ONCE
 from dsre_model.model import Model
 from dsre_model.progress import Progress
@@ -24,6 +25,8 @@ def annotate(*, mentions: Path, model: Path, splits: Sequence[str], min_confiden
     """
     loaded = kept_model(model)
     labels = [_labels(loaded, rows) for rows in _slices(mentions, splits, "annotate: scoring")]
+    if not labels:
+        raise DsreError(f"There is no sentence in {' or '.join(splits)}.\n`dsre check` shows the size of each split.")
     everything = pl.concat(labels).group_by("relation").agg(clear=pl.col("confidence").quantile(_CLEAREST))
     floor = pl.when(pl.col("relation") == NA).then(0.5).otherwise(min_confidence or pl.col("clear") / 2)
     floors = everything.select("relation", floor=pl.lit(0.0) if min_confidence == 0 else floor)
@@ -50,8 +53,7 @@ def _slices(mentions: Path, splits: Sequence[str], title: str) -> Iterator[pl.Da
 
 def _labels(model: Model, mentions: pl.DataFrame) -> pl.DataFrame:
     """Each label's confidence, from its sentence alone. NA's is 1 less that of the likeliest relation."""
-    assert model.calibration, "the flow has checked that"
-    confidences = model.calibration.confidence(model.learner.score_sentences(Bags(model, mentions, ["mention"]).table))
+    confidences = model.confidences(model.learner.score_sentences(Bags(model, mentions, ["mention"]).table))
     confidences = np.column_stack([confidences, 1 - confidences.max(axis=1), np.full(len(mentions), np.nan)])
     labels = mentions.select("mention", relation="relations").explode("relation", empty_as_null=True).fill_null(NA)
     names = [*model.relations, NA]

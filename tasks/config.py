@@ -2,11 +2,13 @@
 
 import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from dsre.storage.datasets import files_in
 from dsre.tasks.settings import Config
 from dsre_model.errors import DsreError
 
@@ -40,10 +42,14 @@ def named_inputs(path: Path) -> list[Path]:
     data, extract = _lowered(sections.get("data")), _lowered(sections.get("extract"))
     values = [
         *(data.get(name) for name in (*_OF_TRAINING, "kb", "entities") if name != "dataset"),
-        extract.get("corpus"),
+        *(extract.get(name) for name in ("corpus", "rejected")),
     ]
     entries = [entry for value in values for entry in (value if isinstance(value, list) else [value])]
-    return [path.absolute().parent / Path(entry).expanduser() for entry in entries if isinstance(entry, str)]
+    inputs = [path.absolute().parent / Path(entry.strip()).expanduser() for entry in entries if isinstance(entry, str)]
+    if (dataset := path.absolute().parent / Path(str(data.get("dataset")).strip()).expanduser()).is_dir():
+        with suppress(DsreError):  # a run that needs its files says what is wrong
+            inputs += files_in(dataset).values()
+    return inputs
 
 
 def _table(path: Path) -> dict[str, Any]:

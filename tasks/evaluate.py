@@ -35,7 +35,7 @@ def evaluate(
     larger = bags.filter(has_several_mentions(bags))
     draws = {name: draw_mentions(larger, n, np.random.default_rng(_DRAW_SEED)) for name, n in SAMPLE_SIZES.items()}
     sampled = {name: loaded.score_bags(drawn) for name, drawn in draws.items() if len(drawn)}
-    confidences = loaded.calibration.confidence(scores) if loaded.calibration else None
+    confidences = loaded.confidences(scores) if loaded.calibration else None
     held_out = HeldOut(bags, read_table(test_facts), loaded.relations, train_mentions)
     held_out.write_figures(scores, sampled, output, confidences)
     write_json(output / "examples.json", _examples(loaded, mentions, held_out, scores))

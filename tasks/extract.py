@@ -1,15 +1,14 @@
 """The end of an extraction: which of the candidates a user gets."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from dsre.tasks.settings import ExtractSettings
-from dsre_model.calibration import FEWEST_FACTS, Calibration
+from dsre_model.calibration import FEWEST_FACTS, Calibration, too_few_facts
 from dsre_model.description import Description
 from dsre_model.errors import DsreError
 from dsre_model.progress import log
@@ -46,30 +45,32 @@ def choose_threshold(calibration: Calibration, settings: ExtractSettings) -> dic
     return asdict(threshold) | {"reached": is_sound and threshold.precision >= asked}
 
 
+def calibration_note(model: Path, trust_code: bool) -> str | None:
+    """Say if the model's validation facts were too few for a high confidence, and what that means."""
+    calibration, relations = calibration_of(model, trust_code), Description.load(model, trust_code=trust_code).relations
+    if calibration.relation_facts is not None:
+        note = too_few_facts(dict(zip(relations, calibration.relation_facts, strict=True)))
+    else:
+        note = too_few_facts({"any relation": calibration.facts})
+    if calibration.ceiling < DEFAULT_CONFIDENCE:
+        highest = f"No fact of this model can pass a confidence of {calibration.ceiling:.2f}."
+        return f"{note or ''} {highest} To see its best guesses, give a lower min_confidence.".strip()
+    return note
+
+
 def choose_facts(
-    candidates: Path, min_confidence: float, kb: Path, rejected: Iterable[Sequence[str]], earlier: Sequence[Path] | None
+    candidates: pl.DataFrame, kb: Path, rejected: pl.DataFrame, earlier: Sequence[Path] | None
 ) -> tuple[pl.DataFrame, dict[str, int]]:
-    """The facts, most confident first, and how many were left out. With `earlier` outputs, only new ones are kept."""
-    confident = pl.scan_parquet(candidates, glob=False).filter(pl.col("confidence") >= min_confidence).collect()
+    """Return the facts, most confident first, and how many were left out for each reason.
+
+    With `earlier` outputs, even none, only new facts are kept.
+    """
     known = pl.DataFrame(read_table(kb)).with_columns(in_kb=True)
-    confident = confident.join(known, on=FACTS.names, how="left").with_columns(pl.col("in_kb").fill_null(False))
-    wanted = confident if earlier is None else confident.filter(~pl.col("in_kb"))
-    facts = allowed = _without_rejected(wanted, rejected)
+    every = candidates.join(known, on=FACTS.names, how="left").with_columns(pl.col("in_kb").fill_null(False))
+    wanted = every if earlier is None else every.filter(~pl.col("in_kb"))
+    facts = allowed = wanted.join(rejected, on=FACTS.names, how="anti")
     for path in earlier or ():
         facts = facts.join(pl.DataFrame(read_table(path, FACTS.names)), on=FACTS.names, how="anti")
-    steps = {"in_kb": (confident, wanted), "rejected": (wanted, allowed), "reported_before": (allowed, facts)}
-    in_order = facts.select(EXTRACTED.names).sort(-pl.col("score"), *FACTS.names)
+    steps = {"in_kb": (every, wanted), "rejected": (wanted, allowed), "reported_before": (allowed, facts)}
+    in_order = facts.select(EXTRACTED.names).sort(-pl.col("confidence"), -pl.col("score"), *FACTS.names)
     return in_order, {reason: len(before) - len(after) for reason, (before, after) in steps.items()}
-
-
-def _without_rejected(facts: pl.DataFrame, rejected: Iterable[Sequence[str]]) -> pl.DataFrame:
-    """A head or tail may be an id, or a name in any letter case."""
-    rows = pl.DataFrame(list(rejected), dict.fromkeys(["head", "relation", "tail"], pl.String), orient="row")
-    relation = pl.col("relation").str.to_lowercase()
-    for kinds in product(("id", "name"), repeat=2):
-        ours, theirs = [relation], [relation]
-        for side, kind in zip(("head", "tail"), kinds, strict=True):
-            for keys, column in ((ours, pl.col(f"{side}_{kind}")), (theirs, pl.col(side))):
-                keys.append(column.str.to_lowercase() if kind == "name" else column)
-        facts = facts.join(rows, left_on=ours, right_on=theirs, how="anti")
-    return facts

@@ -33,7 +33,7 @@ class Bags:
     def confident_facts(self, min_confidence: float, evidence: int) -> pl.DataFrame:
         """Of a model with no calibration, all."""
         scores, calibration = self.model.score_bags(self.table), self.model.calibration
-        kept = calibration.confidence(scores) >= min_confidence if calibration else np.ones(scores.shape, bool)
+        kept = self.model.confidences(scores) >= min_confidence if calibration else np.ones(scores.shape, bool)
         rows, columns = np.nonzero(kept)
         return self.facts(scores, rows, columns, evidence)
 
@@ -46,7 +46,7 @@ class Bags:
             pl.Series("relation", self.model.relations).gather(columns),
             "tail_id",
             "tail_name",
-            confidence=pl.Series(calibration.confidence(chosen)) if calibration else pl.lit(None, pl.Float32),
+            confidence=pl.Series(calibration.confidence(chosen, columns)) if calibration else pl.lit(None, pl.Float32),
             score=pl.Series(chosen),
             sentences=pl.Series(self.sizes[rows], dtype=pl.Int32),
             evidence=pl.Series(self._evidence(rows, columns, evidence)),

@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from dsre.storage.workspace import read_json
+from dsre.tasks.report.gaps import gaps_to_best
 from dsre.tasks.report.tables import Spread
 
 _MOST_SHOWN = 7  # variants in the pictures and lists: as many as there are colours
@@ -24,10 +25,16 @@ def page(
     intervals: Path,
     report: Path,
     title: str,
+    failed: Mapping[str, str],
+    notes: Sequence[str],
     output: Path,
 ) -> None:
-    """`evaluated` has the output of evaluate or score, for each variant and each of its seeds."""
-    bands, spans = read_json(intervals / "bands.json"), read_json(intervals / "intervals.json")["models"]
+    """`evaluated` has the output of evaluate or score, for each variant and each of its seeds.
+
+    `failed` has the cause for each training that is missing from it.
+    """
+    bands, bootstrap = read_json(intervals / "bands.json"), read_json(intervals / "intervals.json")
+    spans, (best, gaps) = bootstrap["models"], gaps_to_best(bootstrap)
     names = sorted(evaluated, key=lambda name: (-val_aucs.get(name, 1), name))  # test has no say in the order
     models = [
         _model([folder for _, folder in sorted(evaluated[name].items())], in_detail=number < _MOST_SHOWN)
@@ -38,7 +45,14 @@ def page(
     environment.filters.update(pieces=_pieces, points=_points, count="{:,}".format)
     template = resources.files("dsre.tasks.report").joinpath("page.html").read_text(encoding="utf-8")
     html = environment.from_string(template).render(
-        title=title, models=models, shown=models[:_MOST_SHOWN], data=read_json(report)
+        title=title,
+        models=models,
+        shown=models[:_MOST_SHOWN],
+        data=read_json(report),
+        best=best,
+        gaps=gaps,
+        failed=failed,
+        notes=notes,
     )
     (output / "report.html").write_text(html, encoding="utf-8")
 

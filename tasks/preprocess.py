@@ -13,9 +13,9 @@ from dsre.storage.readers.vectors import read_vectors
 from dsre.storage.workspace import write_json
 from dsre.tasks.settings import PreprocessSettings
 from dsre_model.errors import DsreError
+from dsre_model.features.lists import flattened
 from dsre_model.features.words import (
     MENTIONS_AT_ONCE,
-    UNK,
     PieceFeaturiser,
     WordFeaturiser,
     bagged,
@@ -106,8 +106,9 @@ def _from_transformer(folder: Path) -> tuple[PieceFeaturiser, np.ndarray]:
 
 
 def _coverage(bags: pa.Table, featuriser: WordFeaturiser, vectors: Path | None) -> dict[str, float]:
-    known = np.mean(pc.list_flatten(pc.list_flatten(bags["token_ids"])).to_numpy() != UNK)
+    known = np.isin(flattened(bags["token_ids"]), featuriser.unknown_ids, invert=True).mean()
     if not known:
-        raise DsreError(f"No word of the training text is in {vectors}.\nGive vectors of its language, or none.")
+        source = vectors or "the transformer's vocabulary"
+        raise DsreError(f"No word of the training text is in {source}.\nGive one for the text's language, or none.")
     log.info("preprocess: %s words cover %.1f%% of train's tokens", f"{len(featuriser.words):,}", 100 * known)
     return {"words": len(featuriser.words), "share_of_train_tokens": float(known)}

@@ -2,7 +2,7 @@
 
 import codecs
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from importlib.util import find_spec
@@ -58,6 +58,11 @@ class Reading:
     paragraph_per_line: bool = False
     max_sentence_tokens: int = 1000
     max_sentence_entities: int = 30
+    never_match: Sequence[str] = ()
+    shared_names: str | None = None  # format 2 did not record it
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "never_match", tuple(self.never_match))  # JSON gives a list, which cannot be hashed
 
 
 def _existing_file(path: Path, info: ValidationInfo) -> Path:
@@ -108,6 +113,12 @@ def _dataset(name: Any, info: ValidationInfo) -> Path | str:
         raise ValueError(f"{error}, or give a folder that holds the files") from None
 
 
+def _web_address(url: Any) -> str:
+    """Check the URL without repeating it in the message, since it may hold a password."""
+    require(isinstance(url, str) and url.strip().startswith(("http://", "https://")), "give an http:// or https:// URL")
+    return url.strip()
+
+
 def _columns(tables: Any) -> Any:
     is_nested = isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())
     require(is_nested, 'name the input and the column, as in columns.corpus.text = "Body"')
@@ -131,7 +142,7 @@ Day = Annotated[date, BeforeValidator(lambda value: parse_date(str(value)))]
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True, hide_input_in_errors=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -141,7 +152,7 @@ class _Section(BaseModel):
 
 class DataSettings(_Section):
     dataset: Annotated[Path | str, PlainValidator(_dataset)] | None = None
-    dataset_url: Annotated[str, Field(pattern="^https?://")] = OPENNRE_URL
+    dataset_url: Annotated[str, PlainValidator(_web_address)] = OPENNRE_URL
     name: str = Field(default="", validate_default=True)  # titles the tables and runs
     kb: InputFile | None = None
     entities: InputFile | None = None
@@ -155,6 +166,11 @@ class DataSettings(_Section):
     encoding: Annotated[dict[str, Annotated[str, AfterValidator(_codec)]], BeforeValidator(_by_input)] = {}
     columns: Annotated[dict[str, dict[str, Text]], BeforeValidator(_columns)] = {}
     date_format: str | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        """Return every input file."""
+        return [*(path for _, path in self if isinstance(path, Path)), *(self.corpus or {}).values()]
 
     def encodings(self, *inputs: str) -> dict[str, str]:
         return {name: self.encoding.get(name, "utf-8") for name in inputs}

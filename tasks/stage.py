@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from dsre.storage.workspace import MANIFEST, Workspace, folder_digests, intact_manifest, publishing, write_json
 from dsre.tasks.fingerprint import describe_argument, describe_code, key_of
 from dsre.tasks.garbage import rare_collections
-from dsre_model.errors import DsreError
+from dsre_model.errors import DsreError, explain_os_error
 from dsre_model.progress import working_on
 from dsre_model.schema import FORMAT_VERSION
 
@@ -66,10 +66,7 @@ class Job:
                     return found
                 manifest = self._make(folder, recipe, started)
         except OSError as error:
-            raise DsreError(
-                f"{self.title} could not use the disk: {error}.\n"
-                "If it is full, free some space, as `dsre clean` does. The next run keeps what was finished."
-            ) from error
+            raise DsreError(f"{self.title} failed: {explain_os_error(error)}") from error
         return Output(self.stage, folder, manifest, False, time.perf_counter() - started)
 
     def _make(self, folder: Path, recipe: dict[str, Any], started: float) -> dict[str, Any]:

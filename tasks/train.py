@@ -15,6 +15,7 @@ from platformdirs import user_cache_path
 
 from dsre.storage.workspace import read_json, write_json
 from dsre.tasks.settings import Reading
+from dsre.tasks.text.saved_reading import save_reading
 from dsre_model.baselines.settings import BaselineSettings
 from dsre_model.description import Settings
 from dsre_model.features.words import WordFeaturiser
@@ -51,7 +52,7 @@ def train(
         model.save(output / "model")
     # With these, the folder is all that it takes to read raw text.
     shutil.copyfile(names, output / "model" / names.name)
-    write_json(output / "model" / "reading.json", asdict(reading))
+    save_reading(reading, output / "model")
     seconds = sum(epoch.seconds for epoch in history.epochs)
     metrics = {
         "best_epoch": history.best_epoch,

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from itertools import product
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from dsre.tasks.config import explain
+from dsre.tasks.idle_settings import OF_TRANSFORMER, is_read, no_effect
 from dsre.tasks.settings import Count, hyphenated, known_keys, one_of
 from dsre_model.baselines.settings import BASELINE_PRESETS, BaselineSettings
 from dsre_model.description import Settings
@@ -72,7 +73,7 @@ def choose_trainings(
     """
     try:
         given = {name: value for name, value in options.items() if value is not None}
-        return dict(_trainings(train, folder, variants, given))
+        return _trainings(train, folder, variants, given)
     except ValidationError as error:
         raise DsreError(f"In the training settings, {explain(error)}") from error
     except ValueError as error:
@@ -88,11 +89,13 @@ def listed(value: Any) -> list[Any]:
 
 def _trainings(
     train: Mapping[str, Any], folder: Path, variants: Mapping[str, Mapping[str, Any]] | None, given: dict[str, Any]
-) -> Iterator[tuple[str, Training]]:
+) -> dict[str, Training]:
     plain = {key: value for key, value in train.items() if not isinstance(value, dict)}
     common = known_keys(plain, ["models", "seeds", "cross_validation", *_NETWORK_KEYS])
-    tables = variants or dict(_table(key, value) for key, value in train.items() if isinstance(value, dict))
+    own_tables = dict(_table(key, value) for key, value in train.items() if isinstance(value, dict))
+    tables = variants or own_tables
     own = [name for name in tables if name not in ALL_PRESETS]
+    is_narrowed = bool(variants) or "models" in given
     names = listed(given.pop("models", common.pop("models", own or DEFAULT_MODELS)))
     names = list(variants or dict.fromkeys(one_of(hyphenated(name), [*ALL_PRESETS, *own], "model") for name in names))
     require(bool(names), f"`models` is empty. Choose from {', '.join(ALL_PRESETS)}")
@@ -104,23 +107,65 @@ def _trainings(
     require(parts <= 100, "cross_validation must be 100 at most")
     folds = [(number, parts) for number in range(1, parts + 1)] if parts > 1 else [None]
 
+    trainings: dict[str, Training] = {}
     for name in names:
         table = dict(tables.get(name, {}))
         preset = ALL_PRESETS[table.pop("preset", name)]
-        takes = _KEYS[type(preset)] if isinstance(preset, NetworkSettings) else ("epochs", "seed")
-        chosen = {key: value for key, value in common.items() if key in takes} | table | given
-        grid = {key: value for key, value in chosen.items() if isinstance(value, list)}
-        count = math.prod(map(len, grid.values())) * len(folds) * len(names)
-        require(count > 0, "a list of values is empty. Give one at least")
-        require(count <= _MOST_TRAININGS, f"the lists of values ask for over {_MOST_TRAININGS:,} trainings")
-        for *values, fold in product(*grid.values(), folds):
-            point = dict(zip(grid, values, strict=True))
-            varied = {key: f"{key}={value}" for key, value in point.items() if len(grid[key]) > 1}
-            repeat = [varied.pop("seed", ""), f"fold={fold[0]}" if fold else ""]
-            variant, settings = " ".join([name, *varied.values()]), asdict(preset) | chosen | point
-            word_size = _count(settings.pop("word_size")) if "word_size" in settings else None
-            checked = _checked(type(preset), settings, folder)
-            yield " ".join([variant, *filter(None, repeat)]), Training(variant, checked, word_size, fold)
+        chosen = {key: value for key, value in common.items() if _takes(preset, key)} | table | given
+        made = dict(_grid(name, preset, chosen, folds, folder, len(names)))
+        for key in table:
+            if not any(is_read(key, each.settings) for each in made.values()):
+                raise no_effect(key, [name], is_taken=True)
+        trainings |= made
+    for key, value in common.items():
+        takers = [each.settings for each in trainings.values() if _takes(each.settings, key)]
+        if any(is_read(key, each) for each in takers):
+            continue
+        # A single value may be meant for other models, and is then only noted. These are surely meant for this run.
+        is_sweep = isinstance(value, list) and len(value) > 1
+        has_no_encoder = key in OF_TRANSFORMER and not any("encoder" in table for table in own_tables.values())
+        looks_taken = not is_narrowed and (bool(takers) or key == "learning_rate")
+        if is_sweep or has_no_encoder or looks_taken:
+            raise no_effect(key, names, bool(takers))
+    return trainings
+
+
+def unused_settings(train: Mapping[str, Any], trainings: Mapping[str, Training]) -> list[str]:
+    """Return the settings of [train] that reach none of the trainings."""
+    return [
+        key
+        for typed, value in train.items()
+        if not isinstance(value, dict) and (key := hyphenated(typed).replace("-", "_")) in _NETWORK_KEYS
+        if not any(_takes(each.settings, key) and is_read(key, each.settings) for each in trainings.values())
+    ]
+
+
+def _takes(settings: Settings, key: str) -> bool:
+    """Tell whether a setting of [train] reaches this kind of model."""
+    return key in (_KEYS[type(settings)] if isinstance(settings, NetworkSettings) else ("epochs", "seed"))
+
+
+def _grid(
+    name: str,
+    preset: Settings,
+    chosen: dict[str, Any],
+    folds: Sequence[tuple[int, int] | None],
+    folder: Path,
+    models: int,
+) -> Iterator[tuple[str, Training]]:
+    """Yield a model's training for each fold and each combination of its listed values, under its label."""
+    grid = {key: value for key, value in chosen.items() if isinstance(value, list)}
+    count = math.prod(map(len, grid.values())) * len(folds) * models
+    require(count > 0, "a list of values is empty. Give one at least")
+    require(count <= _MOST_TRAININGS, f"the lists of values ask for over {_MOST_TRAININGS:,} trainings")
+    for *values, fold in product(*grid.values(), folds):
+        point = dict(zip(grid, values, strict=True))
+        varied = {key: f"{key}={value}" for key, value in point.items() if len(grid[key]) > 1}
+        repeat = [varied.pop("seed", ""), f"fold={fold[0]}" if fold else ""]
+        variant, settings = " ".join([name, *varied.values()]), asdict(preset) | chosen | point
+        word_size = _count(settings.pop("word_size")) if "word_size" in settings else None
+        checked = _checked(type(preset), settings, folder)
+        yield " ".join([variant, *filter(None, repeat)]), Training(variant, checked, word_size, fold)
 
 
 def _table(key: str, table: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -9,6 +9,7 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -69,18 +70,18 @@ def dsre_json(folder, arguments, **extra):
 
 
 @contextmanager
-def dsre_up(folder, **extra):
+def dsre_up(folder, schedule=SCHEDULE, **extra):
     """Ends with Ctrl-C, and checks that nothing is left running."""
     ports = ["--prefect-port", str(free_port()), "--mlflow-port", str(free_port())]
     with (folder / "up.log").open("w") as log:
         options = {"cwd": folder, "env": environment(folder, **extra), "stdout": subprocess.PIPE, "stderr": log}
-        process = subprocess.Popen([BIN / "dsre", "up", *ports, "--schedule", SCHEDULE], text=True, **options)
+        process = subprocess.Popen([BIN / "dsre", "up", *ports, "--schedule", schedule], text=True, **options)
     with process:
         try:
-            printed = process.stdout.readline() + process.stdout.readline()
+            printed = "".join(takewhile(lambda line: "Ctrl-C" not in line, process.stdout))
             assert printed, (folder / "up.log").read_text()
             prefect, mlflow = re.findall(r"http://\S+", printed)
-            yield SimpleNamespace(prefect=prefect, mlflow=mlflow, pid=process.pid, folder=folder)
+            yield SimpleNamespace(prefect=prefect, mlflow=mlflow, pid=process.pid, folder=folder, printed=printed)
             started = psutil.Process(process.pid).children(recursive=True)
         finally:
             process.send_signal(signal.SIGINT)
@@ -112,12 +113,11 @@ def outputs(result, names=None):
     return [file_digest(Path(file)) for file in files], [folder_digests(Path(model["model"])) for model in models]
 
 
-def api(url, body=None):
-    request = urllib.request.Request(
-        url, None if body is None else json.dumps(body).encode(), {"Content-Type": "application/json"}
-    )
+def api(url, body=None, method=None):
+    data = None if body is None else json.dumps(body).encode()
+    request = urllib.request.Request(url, data, {"Content-Type": "application/json"}, method=method)
     with urllib.request.urlopen(request, timeout=30) as response:
-        return json.load(response)
+        return json.loads(response.read() or "null")
 
 
 def artifacts(mlflow, run_id, folder=None):

@@ -1,8 +1,9 @@
 """Multi-class logistic regression on sparse rows, by AdaGrad."""
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
+
+from dsre_model.compiled import compiled
 
 _FIRST_SQUARES = 0.1  # so that a feature's first, tiny gradient takes no full step
 
@@ -20,7 +21,7 @@ class LogisticRegression:
         return _descend(*matrix, rows[order], classes[order], self.weights, self.squares, self.rate) / max(1, len(rows))
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@compiled(nogil=True, fastmath=True, error_model="numpy")
 def _descend(
     offsets: np.ndarray,
     features: np.ndarray,

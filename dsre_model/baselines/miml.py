@@ -8,13 +8,13 @@ Relation r's bag classifier sees whether some mention has r, and if so which oth
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numba import njit
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax
 
 from dsre_model.baselines.linear import LinearLearner
 from dsre_model.baselines.logistic import LogisticRegression
 from dsre_model.baselines.settings import BaselineSettings
+from dsre_model.compiled import compiled
 from dsre_model.features.sparse import SparseBags
 from dsre_model.training import Lesson
 
@@ -98,7 +98,7 @@ def fit_bag_classifiers(present: np.ndarray, facts: np.ndarray) -> tuple[np.ndar
     return flat[count:].reshape(count, count), flat[:count]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def infer(
     log_probabilities: np.ndarray,
     offsets: np.ndarray,
@@ -137,7 +137,7 @@ def infer(
     return latent
 
 
-@njit(cache=True)
+@compiled()
 def _gain(present: np.ndarray, size: int, facts: np.ndarray, ties: np.ndarray, biases: np.ndarray) -> float:
     """The log likelihood of a bag's facts with the relations `present[:size]`, less that with none."""
     gain = 0.0

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numba import njit
 
 from dsre_model.baselines.linear import LinearLearner
+from dsre_model.compiled import compiled
 from dsre_model.features.sparse import SparseBags
 from dsre_model.training import Lesson
 
@@ -30,7 +30,7 @@ class MultiR(LinearLearner):
         return np.maximum.reduceat(leads[:, 1:], bags.offsets[:-1])
 
 
-@njit(cache=True)
+@compiled()
 def explain(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """High-scoring classes for a bag's mentions whose OR is its labels: a greedy weighted edge cover.
 
@@ -58,7 +58,7 @@ def explain(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
         chosen[taken], holders[taker] = taker, 1
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _learn(
     offsets: np.ndarray,
     features: np.ndarray,

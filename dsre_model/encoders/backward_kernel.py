@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from dsre_model.compiled import compiled
 from dsre_model.encoders.forward_kernel import BLOCK
 from dsre_model.encoders.lanes import add, aligned_empty, load, multiply_add, run_of, spread, store
 
@@ -13,7 +14,7 @@ _RUN = run_of(INPUTS)
 _GROUP_FLOATS = 12_000  # of inputs at a time, so that they stay in the cache while all the filters pass
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def unpool(
     rows: np.ndarray,
     head_positions: np.ndarray,
@@ -64,7 +65,7 @@ def unpool(
         first = after
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _through_winners(
     gradient: np.ndarray,
     winners: np.ndarray,
@@ -90,7 +91,7 @@ def _through_winners(
             store(to_filters, own, to_weights)
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def add_rows(table: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
     """table[rows] += values, in order, for rows of any length."""
     for number, row in enumerate(rows):
@@ -98,7 +99,7 @@ def add_rows(table: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
             table[row, i] += values[number, i]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def sum_by_word(to_words: np.ndarray, rows: np.ndarray, to_tokens: np.ndarray) -> None:
     width = to_words.shape[1]
     for token, row in enumerate(rows):

@@ -7,8 +7,8 @@ of the window, and each entity's positions fold into one small table. A token's 
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from dsre_model.compiled import compiled
 from dsre_model.encoders.lanes import add, aligned_empty, load, multiply_add, run_of, spread, store, where_greater
 from dsre_model.features.words import PAD
 
@@ -16,7 +16,7 @@ BLOCK = 32  # filters
 _RUN = run_of(BLOCK)
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def distinct_words(words: np.ndarray, vocabulary: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct words, PAD first, and each token's row among them."""
     row_of = np.full(vocabulary, -1, np.int32)
@@ -31,7 +31,7 @@ def distinct_words(words: np.ndarray, vocabulary: int) -> tuple[np.ndarray, np.n
     return distinct[:count], rows
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def position_patterns(positions: np.ndarray, window: int) -> np.ndarray:
     """For the window that starts at each token: its first position, then a bit for each step up from it."""
     codes = positions.astype(np.int32)
@@ -41,7 +41,7 @@ def position_patterns(positions: np.ndarray, window: int) -> np.ndarray:
     return codes
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def pool(
     vectors: np.ndarray,  # (distinct words, word size)
     rows: np.ndarray,
@@ -72,7 +72,7 @@ def pool(
         store(winners, segment * BLOCK, winner)
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _project(vectors: np.ndarray, weights: np.ndarray, by_word: np.ndarray) -> None:
     """`vectors` times `weights`, four words at a time."""
     count, (window, size, _) = len(vectors), weights.shape

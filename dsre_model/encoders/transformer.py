@@ -1,6 +1,7 @@
 """Any Hugging Face encoder, with the head between two @ and the tail between two #. A sentence is what the first of
 each comes out as."""
 
+import os
 from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
@@ -16,6 +17,7 @@ from dsre_model.features.words import FIRST_WORD, MAX_DISTANCE
 from dsre_model.settings import NetworkSettings
 
 _MARKERS = "@#"
+_FEWEST_PIECES = 3  # beside the special ones; an empty tokenizer may have a space or two
 _LONGEST_NAME = 40  # pieces; with the words near the names, a sentence stays within any encoder's limit
 _PIECES_AT_ONCE = 1024  # sentences of like length go together, so that little is padding
 
@@ -26,16 +28,25 @@ def pretrained(kind: str, source: str | Path, **options: Any) -> Any:
         raise DsreError(
             "A transformer needs the transformers library.\nIn dsre's folder, run: pip install '.[transformer]'"
         )
+    # Or, for a model without safetensors, it asks a web service to open a pull request on the model's repository.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     library = import_module("transformers")
     library.utils.logging.disable_progress_bar()
     options |= {"use_safetensors": True, "dtype": torch.float32} if kind == "AutoModel" else {}
     try:
-        return getattr(library, kind).from_pretrained(source, trust_remote_code=False, **options)
+        loaded = getattr(library, kind).from_pretrained(source, trust_remote_code=False, **options)
     except (OSError, ValueError) as error:
         raise DsreError(
             f"The transformer {source} cannot be loaded: {str(error).strip().splitlines()[0]}\n"
             "Give the name of an encoder on Hugging Face with safetensors weights, or a folder that holds one."
         ) from error
+    # Without its files, the library makes a tokenizer that knows only its special tokens.
+    if kind == "AutoTokenizer" and len(loaded) - len(loaded.all_special_ids) < _FEWEST_PIECES:
+        raise DsreError(
+            f"The transformer {source} has no tokenizer files, so it would read every word as unknown.\n"
+            "Save its tokenizer into the same folder, with the tokenizer's `save_pretrained`."
+        )
+    return loaded
 
 
 class Transformer(nn.Module):

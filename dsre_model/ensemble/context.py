@@ -77,16 +77,17 @@ class Knowledge:
     def folds(self, ends: np.ndarray, count: int) -> np.ndarray:
         """For each pair of training, the member that leaves it out. For others, or with one member, -1."""
         fold = (pair_keys(ends) % np.uint64(count)).astype(int)
-        return np.where(self._was_trained_on(ends) & (count > 1), fold, -1)
+        return np.where((self._places(ends) >= 0) & (count > 1), fold, -1)
 
-    def _was_trained_on(self, ends: np.ndarray) -> np.ndarray:
-        return places_in(self.pairs, pair_keys(ends)) >= 0
+    def _places(self, ends: np.ndarray) -> np.ndarray:
+        """Return each pair's place among those of training, or -1."""
+        return places_in(self.pairs, pair_keys(ends))
 
     def context(self, bags: pa.Table, ends: np.ndarray, settings: EnsembleSettings, device: torch.device) -> Context:
         words, nothing = Words(bags, self.words), np.zeros((len(bags), 2, 0), np.float16)
         profiles = nothing
         if settings.reads_profiles:
-            profiles = self.profiles.apart_from(ends, words.neighbours() * self._was_trained_on(ends)[:, None])
+            profiles = self.profiles.apart_from(ends, self._places(ends), words)
         around = self.graph.around(ends, settings.graph_hops)
         parts = (
             bag_sizes(bags),
@@ -112,4 +113,4 @@ class Knowledge:
 
 
 def _arrays(holder: Any) -> State:
-    return {field.name: getattr(holder, field.name) for field in fields(holder)}
+    return {field.name: array for field in fields(holder) if (array := getattr(holder, field.name)) is not None}

@@ -92,6 +92,8 @@ class Profiles:
 
     entities: np.ndarray  # their keys, sorted
     sums: np.ndarray
+    # (2, pairs, size): what each pair of training added to the sums of its entity with the lower key, and of the other
+    shares: np.ndarray | None = None  # format 2 did not keep them
 
     @classmethod
     def of(cls, ends: np.ndarray, neighbours: np.ndarray) -> "Profiles":
@@ -99,12 +101,17 @@ class Profiles:
         entities, rows = np.unique(ends[:, once], return_inverse=True)
         sums = np.zeros((len(entities), neighbours.shape[2]), np.float32)
         np.add.at(sums, rows.ravel(), neighbours[:, once].reshape(rows.size, -1))
-        return cls(entities, sums)
+        return cls(entities, sums, neighbours[ends[:, once].argsort(axis=0), once].astype(np.float32))
 
-    def apart_from(self, ends: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """(pairs, 2, size), less each pair's `own` share, so that a training pair looks like a new one."""
+    def apart_from(self, ends: np.ndarray, places: np.ndarray, words: Words) -> np.ndarray:
+        """Return (pairs, 2, size), less what each pair itself added in training, so that it looks like a new pair.
+
+        `places` has each pair's place among those of training, in the order of their keys, or -1.
+        """
         rows = places_in(self.entities, ends)
-        sums = self.sums[rows] - own
+        # Without the shares, the pair's sentences of today must stand in for those of training.
+        own = words.neighbours() if self.shares is None else self.shares[ends.argsort(axis=0), places]
+        sums = self.sums[rows] - own * (places >= 0)[:, None]
         pairs = sums[..., :1]
         profiles = np.concatenate(
             [np.log1p(sums[..., :2].clip(min=0)) / 2, 8 * sums[..., 2:] / (pairs.clip(min=0) + 1)], 2

@@ -1,13 +1,14 @@
 """The paths between a pair's two entities. No path uses a fact between those two, in either direction."""
 
 import numpy as np
-from numba import njit
+
+from dsre_model.compiled import compiled
 
 ROLES = 256  # a relation's two directions, 2r and 2r + 1; a path's kind is its roles, as digits
 _BUSIEST = 300  # edges of an entity inside a path of three. Paths through hubs are many, and say little
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def volumes(offsets: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """How many edges a search from each entity goes through."""
     found = np.zeros(len(offsets) - 1, np.int64)
@@ -18,7 +19,7 @@ def volumes(offsets: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return found
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def between(
     offsets: np.ndarray,  # of each entity's edges, which are sorted by target
     targets: np.ndarray,

@@ -40,6 +40,11 @@ class WordFeaturiser:
     def _ids(self) -> dict[str, int]:
         return {word: index for index, word in enumerate(self.words, FIRST_WORD)}
 
+    @property
+    def unknown_ids(self) -> list[int]:
+        """Return the ids that stand for text outside the vocabulary."""
+        return [UNK]
+
     def lookup(self, token: str) -> list[int]:
         """One id, or one for each word of an underscore-joined name that the vocabulary lacks."""
         word = normal_form(token, self.lowercase)
@@ -116,6 +121,12 @@ class PieceFeaturiser(WordFeaturiser):
         cutter.no_truncation()
         cutter.encode_special_tokens = True  # "[SEP]" in a user's text is text
         return cutter
+
+    @property
+    def unknown_ids(self) -> list[int]:
+        model = json.loads(self.tokenizer)["model"]
+        own = self._cutter.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+        return [UNK] if own is None else [UNK, FIRST_WORD + own]
 
     def lookup(self, token: str) -> list[int]:
         pieces = self._cutter.encode(f" {token.replace('_', ' ').strip() or token}", add_special_tokens=False).ids

@@ -14,25 +14,32 @@ from dsre.storage.writers import ESCAPED
 
 _COLUMNS = Columns(
     required={name: (*headers, f"{name}_name") for name, headers in FACT_COLUMNS.required.items()},
-    optional={},
+    optional={name: (name,) for name in ("head_name", "tail_name")},
     remedy="Keep the output's header row above the rejected rows, or give three columns: head, relation, tail.",
 )
 
 
-class _JsonRow(msgspec.Struct):
+class Rejection(msgspec.Struct):
+    """This is one rejected fact, as it is written. Its head and tail may be ids or names."""
+
     head_id: str
     relation: str
     tail_id: str
+    head_name: str | None = None  # a row of an output has the names too
+    tail_name: str | None = None
+    place: str = ""
 
 
-def read_rejected(path: Path, encoding: str) -> Iterator[list[str]]:
-    """Head, relation and tail. A cell may keep the mark that makes a spreadsheet show it as text."""
+def read_rejected(path: Path, encoding: str) -> Iterator[Rejection]:
+    """Yield each row. A cell may keep the mark that makes a spreadsheet show it as text."""
     if format_suffix(path) in (".jsonl", ".json"):
         for place, text in json_rows(path, encoding):
             try:
-                yield list(msgspec.structs.astuple(msgspec.json.decode(text, type=_JsonRow)))
+                row = msgspec.json.decode(text, type=Rejection)
             except msgspec.DecodeError as error:
                 raise malformed(path, place, f"{error}.", "Give each row its head_id, relation and tail_id.") from error
+            yield msgspec.structs.replace(row, place=f"{path.name}, {place}")
     elif path.stat().st_size:
-        for _, cells in read_rows(path, encoding, _COLUMNS):
-            yield [tidy(re.sub(ESCAPED, r"\1", cell)) for cell in cells]
+        for place, cells in read_rows(path, encoding, _COLUMNS):
+            head, relation, tail, head_name, tail_name = (tidy(re.sub(ESCAPED, r"\1", cell)) for cell in cells)
+            yield Rejection(head, relation, tail, head_name, tail_name, f"{path.name}, {place}")

@@ -23,7 +23,7 @@ def load(
 
     if not is_uri(fspath(model)):
         return Extractor(Path(model).expanduser(), device, trust_code)
-    root = Path(workspace or DEFAULT_WORKSPACE).expanduser()
+    root = Path(workspace or DEFAULT_WORKSPACE).expanduser().resolve()
     if not users_tracking_uri() and not (root / STAMP).is_file():
         raise DsreError(f"{root} is not a workspace.\nGive the one that has {model}, or set MLFLOW_TRACKING_URI.")
     with fetched(fspath(model), Workspace(root)) as folder:

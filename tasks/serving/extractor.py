@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -10,7 +12,6 @@ import polars as pl
 
 from dsre.storage.readers.documents import paragraphs_of_text
 from dsre.storage.readers.kb import ENTITY_TABLE
-from dsre.storage.workspace import read_json
 from dsre.tasks.facts import NO_CANDIDATES, Bags
 from dsre.tasks.mentions import SENTENCES, Mention, mention_tables, pack, unnested, unpacked, without_repeats
 from dsre.tasks.settings import Reading
@@ -19,11 +20,14 @@ from dsre.tasks.text.names import NAMES, name_table
 from dsre.tasks.text.passages import Passage, Tally
 from dsre.tasks.text.reader import MentionReader, Recogniser
 from dsre.tasks.text.recogniser import NEW
+from dsre.tasks.text.saved_reading import READING, load_reading
 from dsre.tasks.text.spans import closest, occurrences, tokenise_around
 from dsre_model.errors import DsreError, model_file
+from dsre_model.features.words import MENTIONS_AT_ONCE
 from dsre_model.model import Model
 from dsre_model.schema import PAIR, TYPE_COLUMNS
 
+MOST_TEXT_FOR_A_PAIR = 2_000_000  # characters, in one call. A pair's sentences are scored together, in memory
 _SIDES = ("head", "tail")
 _NO_SENTENCES = pl.DataFrame(SENTENCES.empty_table())
 
@@ -42,11 +46,9 @@ class Extractor:
     def __init__(self, folder: Path, device: str = "auto", trust_code: bool = False) -> None:
         self.model = Model.load(folder, device, trust_code)
         self.reading, self.names = Reading(), name_table(pl.DataFrame(schema=ENTITY_TABLE))
-        files = folder / "reading.json", folder / NAMES
-        if any(map(Path.exists, files)):  # neither is in format 1, nor from `Model.save` alone
-            with model_file(files[0]) as path:
-                self.reading = Reading(**read_json(path))
-            with model_file(files[1]) as path:
+        if (folder / READING).exists() or (folder / NAMES).exists():  # neither is in format 1, or from `Model.save`
+            self.reading = load_reading(folder)
+            with model_file(folder / NAMES) as path:
                 self.names = pl.read_parquet(path, glob=False)
 
     @cached_property
@@ -70,13 +72,16 @@ class Extractor:
     ) -> pl.DataFrame:
         """As `score`, for rows of `text`, `head`, `tail` and what else is known. A pair's rows are pooled."""
         asked = self._identified(rows)
-        texts = asked["text"].unique(maintain_order=True)
-        found = self.mentions([Passage(str(number), None, "", 0, 0, text) for number, text in enumerate(texts)])
-        found = found.with_columns(whole=texts.gather(found["document_id"].cast(pl.Int64))).drop(*TYPE_COLUMNS)
-        asked, keys = asked.rename({"text": "whole"}), ["whole", *PAIR]
-        matched = found.join(asked.select(*keys, *TYPE_COLUMNS).unique(keys), on=keys)
+        _check_length(asked)
+        # Rows are joined by their text's number, or each mention of a long text would hold a copy of it.
+        asked = asked.with_columns(document_id=pl.col("text").rank("dense").cast(pl.String))
+        keys = ["document_id", *PAIR]
+        texts = asked.unique("document_id", maintain_order=True).select("document_id", "text").iter_rows()
+        passages = (Passage(number, None, "", 0, 0, text) for number, text in texts)
+        wanted = asked.select(*keys, *TYPE_COLUMNS).unique(keys)
+        matched = pl.concat(part.drop(TYPE_COLUMNS).join(wanted, on=keys) for part in self._mentions(passages, None))
         # The finder reads as alignment does, but knows only the KB's names and ends a pair's sentence where it likes.
-        located = mention_tables(map(self._located, asked.join(found, on=keys, how="anti").iter_rows(named=True)))
+        located = mention_tables(map(self._located, asked.join(matched, on=keys, how="anti").iter_rows(named=True)))
         mentions = pl.concat([matched, *(table.drop("split") for table in located)], how="diagonal_relaxed")
         return self.facts(mentions.with_columns(document_id=pl.lit(None, pl.String)), min_confidence, evidence)
 
@@ -93,25 +98,31 @@ class Extractor:
                 yield Passage(str(number), None, "", start, line, paragraph)
 
     def mentions(self, passages: Iterable[Passage], recognise: Recogniser | None = None) -> pl.DataFrame:
-        parts = (part.select(SENTENCES.names) for part in self.reader.sentences(passages, Tally(), recognise))
-        return unnested(pl.concat([_NO_SENTENCES, *parts], how="vertical_relaxed"))
+        return pl.concat(self._mentions(passages, recognise))
+
+    def _mentions(self, passages: Iterable[Passage], recognise: Recogniser | None) -> Iterator[pl.DataFrame]:
+        """Yield a bounded number at a time, and one table at least."""
+        for part in chain([_NO_SENTENCES], self.reader.sentences(passages, Tally(), recognise)):
+            yield unnested(part.select(SENTENCES.names).cast(_NO_SENTENCES.schema))
 
     def facts(self, mentions: pl.DataFrame, min_confidence: float, evidence: int, by: list[str] = PAIR) -> pl.DataFrame:
         """`by` has the columns that a bag's mentions share."""
-        if not 0 <= min_confidence <= 1:
-            raise DsreError(f"min_confidence is {min_confidence}.\nGive a number between 0 and 1.")
+        if not isinstance(min_confidence, Real) or not 0 <= min_confidence <= 1:
+            raise DsreError(f"min_confidence is {min_confidence!r}.\nGive a number between 0 and 1.")
+        if not isinstance(evidence, Integral) or evidence < 0:
+            raise DsreError(f"evidence is {evidence!r}.\nGive the most sentences for a fact, as a whole number from 0.")
         if min_confidence and not self.model.calibration:
             raise DsreError(
                 "This model has no calibration.\nTrain it again with a validation split, or set min_confidence=0."
             )
         if mentions.is_empty():
             return NO_CANDIDATES.clone()
-        distinct = unpacked(without_repeats(mentions, by))
-        return (
-            Bags(self.model, distinct, by)
-            .confident_facts(min_confidence, evidence)
-            .sort("score", descending=True, maintain_order=True)
+        numbered = without_repeats(mentions, by).with_row_index("part")
+        parts = numbered.with_columns(pl.col("part").first().over(by) // MENTIONS_AT_ONCE).partition_by("part")
+        facts = pl.concat(
+            Bags(self.model, unpacked(part), by).confident_facts(min_confidence, evidence) for part in parts
         )
+        return facts.sort("confidence", "score", descending=True, maintain_order=True)
 
     def _identified(self, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
         """A name that one entity of the KB bears brings its id and type."""
@@ -140,7 +151,7 @@ class Extractor:
         return table
 
     def _located(self, row: Mapping[str, Any]) -> Mention:
-        text, names = row["whole"], [row[side] for side in _SIDES]
+        text, names = row["text"], [row[side] for side in _SIDES]
         if not (spans := closest(*(occurrences(name, text) for name in names))):
             raise DsreError(
                 f"{text[:200]!r} does not hold both {names[0]!r} and {names[1]!r}.\n"
@@ -155,4 +166,14 @@ class Extractor:
             *(row["head_id"], row["tail_id"], pack(tokens, text), *head, *tail, text, *spans[0], *spans[1]),
             *(names[0], names[1], row["head_type"], row["tail_type"]),
             text_start=0,
+        )
+
+
+def _check_length(rows: pl.DataFrame) -> None:
+    length = pl.col("text").str.len_chars().cast(pl.Int64).sum().over(PAIR)
+    if len(over := rows.with_columns(length=length).filter(pl.col("length") > MOST_TEXT_FOR_A_PAIR)):
+        head, tail, found = over.select("head", "tail", "length").row(0)
+        raise DsreError(
+            f"The text for {head!r} and {tail!r} has {found:,} characters, and the limit is {MOST_TEXT_FOR_A_PAIR:,}.\n"
+            "Give only the sentences with both names, or use `dsre extract` for a corpus."
         )

@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dsre.storage.registry import OUTPUTS
+from dsre.storage.registry import OUTPUTS, as_served_error
 from dsre.tasks.serving.extractor import Extractor
+from dsre_model.errors import DsreError
+
+MOST_ROWS, MOST_CHARACTERS = 100_000, 20_000_000  # in one request
 
 
 class ServedModel:
@@ -14,14 +17,17 @@ class ServedModel:
         self.extractor, self.turn = Extractor(folder), threading.Lock()  # the server calls from many threads
 
     def predict(self, model_input: Any, params: Mapping[str, float] | None = None) -> Any:
-        """From pandas rows of `text`, `head` and `tail` to a row for each pair and relation."""
-        rows = model_input.astype(object).where(model_input.notna(), None).to_dict("records")
-        with self.turn:
-            return (
-                self.extractor.score_rows(rows, 0, (params or {}).get("min_confidence", 0))
-                .select(list(OUTPUTS))
-                .to_pandas()
-            )
+        """Turn pandas rows of `text`, `head` and `tail` into a row for each pair and relation."""
+        with as_served_error():
+            if len(model_input) > MOST_ROWS or model_input["text"].str.len().sum() > MOST_CHARACTERS:
+                raise DsreError(
+                    f"A request may have {MOST_ROWS:,} rows and {MOST_CHARACTERS:,} characters of text at most.\n"
+                    "Send several, keeping each pair's rows together."
+                )
+            rows = model_input.astype(object).where(model_input.notna(), None).to_dict("records")
+            with self.turn:
+                facts = self.extractor.score_rows(rows, 0, (params or {}).get("min_confidence", 0))
+            return facts.select(list(OUTPUTS)).to_pandas()
 
 
 def _load_pyfunc(path: str) -> ServedModel:

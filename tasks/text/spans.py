@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from itertools import pairwise, product
 
@@ -18,7 +19,15 @@ def closest(heads: Sequence[Span], tails: Sequence[Span]) -> tuple[Span, Span] |
         (start, end), (later_start, _) = sorted(pair)
         return later_start < end, later_start - end, start
 
-    return min(((head, tail) for head, tail in product(heads, tails) if head != tail), key=order, default=None)
+    # Only an occurrence and the other name's next one can be closest, which spares comparing all pairs.
+    apart = [*_next_after(heads, tails), *((head, tail) for tail, head in _next_after(tails, heads))]
+    return min(sorted(apart) or (pair for pair in product(heads, tails) if pair[0] != pair[1]), key=order, default=None)
+
+
+def _next_after(spans: Sequence[Span], others: Sequence[Span]) -> list[tuple[Span, Span]]:
+    """Pair each span with the first of the others that starts where it ends or later."""
+    others = sorted(others)
+    return [(span, others[at]) for span in spans if (at := bisect_left(others, (span[1], 0))) < len(others)]
 
 
 def occurrences(name: str, text: str) -> list[Span]:

@@ -1,9 +1,12 @@
 """The tests share one project and one `dsre up`, since it takes a while to start."""
 
+import shutil
+
 import pytest
 from terminal import dsre_json, dsre_up, write_project
 
 USERS_ENV = "SECRET=kept\n"
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
 
 @pytest.fixture(scope="session")
@@ -38,3 +41,38 @@ def mlflow(up):
 def on_server(up):
     """The environment in which a command uses the running Prefect server, which saves it starting one."""
     return {"PREFECT_API_URL": f"{up.prefect}/api"}
+
+
+@pytest.fixture
+def launch(up, monkeypatch):
+    """The Python interface, on the running Prefect server. A run in this process has nothing left to import."""
+    from prefect.settings import temporary_settings
+
+    from dsre.flows import launch
+
+    monkeypatch.setenv("PREFECT_API_URL", f"{up.prefect}/api")
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    with temporary_settings({"api.url": f"{up.prefect}/api"}):
+        yield launch
+
+
+@pytest.fixture
+def folder(project, tmp_path, monkeypatch):
+    """A copy of the project's inputs, as the current folder."""
+    for name in ("triples.tsv", "entities.tsv", "articles.jsonl"):
+        shutil.copy(project / name, tmp_path)
+    (tmp_path / "dsre.toml").write_text((project / "dsre.toml").read_text() + "[run]\nworkers = 1\n")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not CHROMIUM:
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        yield browser
+        browser.close()

@@ -30,6 +30,7 @@ def test_check_tells_what_would_be_dropped_and_trains_nothing(tmp_path, write):
     assert {path.name for path in (tmp_path / "dsre-workspace").iterdir()} == {
         "locks",
         "outputs",
+        "projects.json",
         "runs",
         "workspace.json",
     }

@@ -8,6 +8,7 @@ import subprocess
 from copy import deepcopy
 from pathlib import Path
 from statistics import fmean
+from urllib.error import HTTPError
 
 import polars as pl
 import psutil
@@ -28,15 +29,6 @@ from dsre_model.schema import EXTRACTED, read_table
 
 FACT = ["head_id", "relation", "tail_id"]
 DOCS = Path(__file__).parents[2] / "docs"
-
-
-@pytest.fixture
-def folder(project, tmp_path, monkeypatch):
-    for name in ("triples.tsv", "entities.tsv", "articles.jsonl"):
-        shutil.copy(project / name, tmp_path)
-    (tmp_path / "dsre.toml").write_text((project / "dsre.toml").read_text() + "[run]\nworkers = 1\n")
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
 
 
 @pytest.fixture
@@ -235,6 +227,9 @@ def test_the_spacy_component_scores_each_doc_as_python_does(first, folder):
         (lambda model: model.score("Ann met Ann", "Ann", "Ann"), "one entity"),
         (lambda model: model.extract([{"text": "Ann met Bo"}]), "the texts alone"),
         (lambda model: model.extract("Ann met Bo", min_confidence=50), "between 0 and 1"),
+        (lambda model: model.extract("Ann met Bo", min_confidence="high"), "between 0 and 1"),
+        (lambda model: model.score("Ann met Bo", "Ann", "Bo", evidence=-1), "evidence is -1"),
+        (lambda model: model.score("Ann met Bo", "Ann", "Bo", evidence=1.5), "whole number"),
     ],
 )
 def test_a_mistake_in_python_is_named(first, call, message):
@@ -272,6 +267,9 @@ def test_a_registered_model_is_served_and_found_by_its_alias(first, up, mlflow, 
             asked = {"dataframe_records": rows, "params": {"min_confidence": 0.2}}
             confident = api(f"http://127.0.0.1:{port}/invocations", asked)["predictions"]
             assert 0 < len(confident) == sum(row["confidence"] >= 0.2 for row in served)
+            with pytest.raises(HTTPError) as refusal:
+                api(f"http://127.0.0.1:{port}/invocations", {"dataframe_records": [rows[0] | {"text": "Nobody."}]})
+            assert (refusal.value.code, "does not hold both" in json.load(refusal.value)["message"]) == (400, True)
             example = json.loads(
                 Path(mlflow.download_artifacts(reported["run_id"], "model/input_example.json")).read_text()
             )

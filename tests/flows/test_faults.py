@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -70,7 +71,7 @@ def test_after_a_fault_in_each_stage_the_result_is_that_of_an_unbroken_run(first
 
     with Fault(folder, "train", "full disk"):
         failed = command(folder, f"dsre {RUN}", **on_server)
-    assert re.search(r"going on after epoch 1(?s:.*)Error: train \S+ could not use the disk", failed.stderr)
+    assert re.search(r"going on after epoch 1(?s:.*)Error: train \S+ failed: .*\nThe disk is full", failed.stderr)
     assert "Traceback" not in failed.stderr
     stopped_in(folder, "evaluate", signal.SIGKILL, **on_server)
     stopped_in(folder, "intervals", signal.SIGINT, **on_server)
@@ -113,6 +114,7 @@ def test_a_dead_worker_costs_only_its_own_model(first, up, on_server):
     result = json.loads(failed.stdout)
     assert (list(result["failed"]), list(result["models"])) == (["doomed"], ["cnn-max", "cnn-att"])
     assert all(model["auc"] > 0 for model in result["models"].values())
+    assert re.search("doomed.* failed.* A worker died", Path(result["report"]).read_text())
 
 
 def test_models_outlast_a_failure_of_tracking_and_are_logged_by_the_next_run(first, up, mlflow, monkeypatch):

@@ -5,18 +5,14 @@ import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from dsre.tasks.page import page
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(2)>\"'=1+1"
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 
-
-@pytest.fixture(scope="module")
-def opened():
+@pytest.fixture
+def opened(browser):
     def opened(path):
         tab, events = browser.new_page(), []
         for event in ("dialog", "pageerror", "console", "request"):
@@ -25,10 +21,21 @@ def opened():
         assert events == [Path(path).as_uri()]
         return tab
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
-        yield opened
-        browser.close()
+    return opened
+
+
+def test_each_model_is_compared_with_the_best_by_the_paired_test(first, opened):
+    aucs = {name: model["auc"] for name, model in first["models"].items()}
+    best, tab = max(aucs, key=aucs.get), opened(first["report"])
+    rows = {row.split()[0]: row for row in tab.locator("table").first.locator("tbody tr").all_inner_texts()}
+    assert "best" in rows[best].split("\t")
+    pairs = [each for each in first["intervals"]["differences"] if best in (each["first"], each["second"])]
+    assert len(pairs) == len(aucs) - 1
+    for pair in pairs:
+        (other,) = {pair["first"], pair["second"]} - {best}
+        assert f"{aucs[other] - aucs[best]:+.3f} (" in rows[other]
+        is_real = pair["auc"]["low"] * pair["auc"]["high"] > 0
+        assert ("worse" if is_real else "no clear difference") in rows[other].split("\t")
 
 
 def test_the_page_sorts_and_searches(first, opened):
@@ -65,6 +72,7 @@ def test_a_users_names_stay_text(first, opened, tmp_path):
         / next(path.parent.name for path in outputs.glob("intervals/*/bands.json") if '"dsre"' in path.read_text())
     )
     options = {"val_aucs": {}, "with_kb": [], "intervals": intervals, "report": report, "title": HOSTILE}
+    options |= {"failed": {HOSTILE: HOSTILE}, "notes": [HOSTILE]}
     page(evaluated={"dsre": {"dsre": evaluated}}, **options, output=tmp_path)
     tab = opened(tmp_path / "report.html")
     assert (

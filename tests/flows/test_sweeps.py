@@ -73,7 +73,8 @@ def test_the_reproduce_deployment_logs_every_table_and_figure(up, mlflow):
     by_model = {run.data.params.get("model"): run for run in runs}
     parent = by_model.pop(None)
     assert len(by_model) == 26
-    assert by_model["miml"].data.metrics.keys() == by_model["cnn-max"].data.metrics.keys()
+    # After one epoch, a model may have no candidate confident enough for a calibration error.
+    assert by_model["miml"].data.metrics.keys() ^ by_model["cnn-max"].data.metrics.keys() <= {"calibration_error"}
     tables = ["li-table-1", *(f"ye-table-{number}" for number in (1, 3, 4, 5, 6))]
     figures = ["li-figure-3", "li-figure-4", *(f"ye-figure-{number}" for number in range(3, 9))]
     expected = {f"reproduce/{name}.{kind}" for name in tables for kind in ("md", "csv", "tex")}

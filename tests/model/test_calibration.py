@@ -46,3 +46,22 @@ def test_a_precision_out_of_reach_gives_the_best_that_rests_on_enough():
 def test_the_error_is_weighted_by_candidates_above_a_tenth():
     bins = reliability(np.array([0.05, 0.25, 0.25, 0.25, 1.0]), np.array([True, True, False, False, False]))
     assert calibration_error(bins) == pytest.approx((3 * (1 / 3 - 0.25) + 1) / 4)
+
+
+@pytest.mark.parametrize(("facts", "highest"), [(1, 0.207), (3, 0.439), (20, 0.839), (400, 0.990)])
+def test_a_perfect_ranking_claims_only_wilsons_lower_bound(facts, highest):
+    scores = -np.arange(10 * facts, dtype=np.float32)
+    confidences = fitted(scores, scores > -facts).confidence(np.array([100.0]))
+    assert confidences[0] == pytest.approx(highest, abs=0.001)
+
+
+def test_a_relation_with_few_validation_facts_is_held_down_and_keeps_its_order():
+    correct = np.zeros((1000, 3), bool)
+    correct[:300, 0] = correct[:2, 1] = True
+    scores = (correct * 3 + np.random.default_rng(0).normal(size=correct.shape)).astype(np.float32)
+    calibration = fitted(scores, correct)
+    levels = np.array(calibration.scores)
+    confidences = calibration.confidence(levels[:, None].repeat(3, axis=1), np.arange(3))
+    assert confidences[-1, 0] > 0.9
+    assert confidences[-1, 1:].tolist() == pytest.approx([3 / 4, 1 / 2])
+    assert ((np.diff(confidences, axis=0) > 0) == (np.diff(calibration.shares) > 0)[:, None]).all()

@@ -178,3 +178,21 @@ def test_the_sentence_that_states_a_fact_weighs_most(preset):
     for row, labels in enumerate(bags["relations"].to_pylist()):
         for column in map(RELATIONS.index, labels):
             assert weights[row, :, column].argmax() == alone[row, :, column].argmax() == 0
+
+
+@pytest.mark.parametrize("pair", [("a", "b"), ("b", "a")])
+def test_a_profile_leaves_out_the_pairs_training_sentences_whatever_its_sentences_are_now(pair, tmp_path):
+    def bags(*rows):
+        return FEATURISER.bags(
+            pa.Table.from_pylist([mention(["w0", word, "w1"], (0, 1), (2, 3), ends) for word, ends in rows])
+        )
+
+    def profiles(train, scored):
+        trained("dsre-text", bags(*train), min_steps_per_epoch=1).save(tmp_path)
+        learner = dsre_model.load(tmp_path, "cpu").learner
+        return learner.knowledge.context(scored, end_keys(scored), learner.settings, learner.device).profiles.float()
+
+    others, today = [("w2", ("a", "c")), ("w3", ("d", "b"))], bags(("w7", pair), ("w8", pair), ("w9", pair))
+    expected = profiles(others, today)
+    assert expected.abs().sum() > 0
+    np.testing.assert_allclose(profiles([*others, ("w4", ("a", "b"))], today), expected, atol=1e-2)

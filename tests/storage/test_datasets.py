@@ -2,6 +2,8 @@
 
 import json
 import threading
+import traceback
+from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -32,6 +34,7 @@ def server(tmp_path, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             state.requests.append(self.path)
+            state.authorization = self.headers["Authorization"]
             if (text := state.files.get(self.path.rpartition("_")[2])) is None:
                 return self.send_error(404)
             self.send_response(200)
@@ -46,8 +49,8 @@ def server(tmp_path, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as http:
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
-        url = f"http://127.0.0.1:{http.server_port}"
-        state.read = lambda name: read_inputs(tmp_path, data={"dataset": name, "dataset_url": url})
+        state.url = f"http://127.0.0.1:{http.server_port}"
+        state.read = lambda name: read_inputs(tmp_path, data={"dataset": name, "dataset_url": state.url})
         yield state
         http.shutdown()
 
@@ -96,3 +99,20 @@ def test_a_folder_of_the_files_needs_no_download(server, write, dataset, prefix)
         write(f"{prefix}{ending}", text)
     assert server.read(dataset).relations == ["distant", "human"]
     assert server.requests == []
+
+
+@pytest.mark.parametrize("password", ["hunter2", "a@hunter2", "a/b#hunter2", "a hunter2"])
+def test_a_mirrors_password_is_sent_and_never_shown_or_stored(server, caplog, password):
+    caplog.set_level("INFO", "dsre")
+    server.url = server.url.replace("//", f"//me:{password}@")
+    server.read("nyt10m")
+    assert server.authorization == f"Basic {b64encode(f'me:{password}'.encode()).decode()}"
+    shown = (server.cache / "nyt10m" / "manifest.json").read_text()
+    server.files.clear()
+    for scheme in ("http", "ftp"):
+        server.url = server.url.replace("http", scheme)
+        with pytest.raises(DsreError) as failure:
+            server.read("wiki20m")
+        shown += "".join(traceback.format_exception(failure.value))
+    assert "Downloading" in caplog.text
+    assert "hunter2" not in shown + caplog.text

@@ -167,3 +167,19 @@ def test_pairs_are_the_closest_occurrences():
             expected.append((sentence, head, tail, *head_span, *tail_span))
     columns = ["sentence", "head_entity", "tail_entity", "head_start", "head_end", "tail_start", "tail_end"]
     assert sorted(closest_pairs(occurrences).select(columns).rows()) == sorted(expected) != []
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_the_closest_occurrences_are_those_that_comparing_all_pairs_finds(seed):
+    rng = random.Random(seed)
+    heads, tails = (
+        [(at, at + size) for at in sorted(rng.sample(range(20), rng.randrange(5)))]
+        for size in rng.choices([1, 2, 6], k=2)
+    )
+
+    def order(pair):
+        (start, end), (later, _) = sorted(pair)
+        return later < end, later - end, start
+
+    expected = min(((head, tail) for head in heads for tail in tails if head != tail), key=order, default=None)
+    assert closest(heads, tails) == expected

@@ -1,5 +1,6 @@
 import pytest
 
+from dsre.flows.plan import make_plan
 from dsre.tasks.config import load_config
 from dsre.tasks.variants import choose_trainings
 from dsre_model.errors import DsreError
@@ -76,7 +77,8 @@ def test_variants_lists_seeds_and_folds_multiply(load):
 
 
 def test_of_the_common_settings_a_baseline_takes_only_epochs_and_seed(load):
-    _, models = load(LABELLED + '[train]\nmodels = "miml"\nepochs = 2\nlearning_rate = 9\n[train.miml]\nfolds = 4')
+    text = LABELLED + '[train]\nmodels = "miml,rank-cost"\nepochs = 2\nlearning_rate = 9\n[train.miml]\nfolds = 4'
+    _, models = load(text)
     assert (models["miml"].settings.epochs, models["miml"].settings.learning_rate, models["miml"].settings.folds) == (
         2,
         0.1,
@@ -121,3 +123,28 @@ def test_of_the_common_settings_a_baseline_takes_only_epochs_and_seed(load):
 def test_mistakes_are_named(load, text, message):
     with pytest.raises(DsreError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize(
+    ("train", "models", "message"),
+    [
+        ('models = "dsre"\nlearning_rate = [0.1, 0.01]', None, "(?s)`learning_rate` has no effect on dsre.*adamw_rate"),
+        ("learning_rate = [0.1, 0.01]", "dsre", "`learning_rate` has no effect on dsre"),
+        ('models = "mintz"\nlearning_rate = 9', None, "`learning_rate` has no effect on mintz"),
+        ('transformer = "some/bert"', None, 'set encoder = "transformer"'),
+        ('transformer = "some/bert"', "dsre", 'set encoder = "transformer"'),
+        ('[train.bert]\npreset = "dsre"\ntransformer = "some/bert"', None, "`transformer` has no effect on bert"),
+        ('[train.dsre]\nencoder = "transformer"\nwindow = [3, 5]', None, "`window` has no effect on dsre"),
+        ("[train.pcnn-att]\nna_weight = 0.5", None, 'set loss = "ranking"'),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(load, train, models, message):
+    with pytest.raises(DsreError, match=message):
+        load(f"{LABELLED}[train]\n{train}", models=models)
+
+
+def test_a_setting_for_the_configs_other_models_is_only_noted(load, tmp_path):
+    load(LABELLED + '[train]\nLearning-Rate = 0.1\nbfloat16 = true\n[train.rank-att]\nencoder = "transformer"')
+    assert make_plan("full", tmp_path / "wiki" / "dsre.toml").notes == []
+    (note,) = make_plan("full", tmp_path / "wiki" / "dsre.toml", models="dsre").notes
+    assert note.endswith("learning_rate, bfloat16.")

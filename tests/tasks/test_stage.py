@@ -89,6 +89,6 @@ def test_an_edit_changes_the_keys_of_just_the_stages_that_run_it(tmp_path):
 
 
 def test_a_newer_workspace_is_refused(write, tmp_path):
-    write("workspace.json", '{"format_version": 3}')
-    with pytest.raises(DsreError, match="format version 3"):
+    write("workspace.json", '{"format_version": 99}')
+    with pytest.raises(DsreError, match="format version 99"):
         Workspace.open(tmp_path)

@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pytest
 from toy import RELATIONS, auc, mention, random_mentions
 
 import dsre_model
-from dsre.tasks.preprocess import _from_transformer
+from dsre.tasks.preprocess import _coverage, _from_transformer
 from dsre.tasks.pretrained import pretrained
 from dsre_model.batches import Examples
 from dsre_model.encoders import transformer
@@ -111,3 +112,33 @@ def test_it_learns_and_its_folder_needs_nothing_else(build, tmp_path):
 def test_a_folder_without_a_model_is_named(tmp_path):
     with pytest.raises(DsreError, match="cannot be loaded"):
         pretrained(source=tmp_path, output=tmp_path)
+
+
+def test_a_folder_without_tokenizer_files_is_refused(build, tmp_path):
+    source = Path(build().learner.settings.transformer)
+    for name in ("config.json", "model.safetensors"):
+        shutil.copy(source / name, tmp_path)
+    with pytest.raises(DsreError, match="has no tokenizer files"):
+        pretrained(source=tmp_path, output=tmp_path / "output")
+
+
+def test_a_transformers_unknown_piece_is_not_counted_as_covered(build):
+    featuriser = build().featuriser
+    bags = featuriser.bags(pa.Table.from_pylist([mention(["a", "\U0001f9a9", "b", "\U0001f9a9"], (0, 1), (2, 3))]))
+    assert _coverage(bags, featuriser, None)["share_of_train_tokens"] == 0.5
+
+
+def test_no_conversion_service_is_asked_for_missing_safetensors(monkeypatch):
+    from transformers import BertConfig, modeling_utils
+
+    asked = []
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    monkeypatch.setattr(modeling_utils, "is_offline_mode", lambda: False)
+    monkeypatch.setattr(modeling_utils, "cached_file", lambda *_, **__: None)
+    monkeypatch.setattr(
+        modeling_utils, "auto_conversion", lambda name, **_: asked.append(name) or (None, "main", False)
+    )
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(DsreError, match="does not appear to have a file named model"):
+        transformer.pretrained("AutoModel", "nobody/pickled", config=BertConfig())
+    assert asked == []
