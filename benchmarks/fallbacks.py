@@ -16,10 +16,10 @@ import pyarrow.compute as pc
 import dsre_model
 from dsre.storage.workspace import read_json
 from dsre.tasks.report.tables import Spread, markdown_table
-from dsre_model.metrics import Curve, correct_candidates, facts_of
+from dsre_model.evaluation.metrics import Curve, correct_candidates, facts_of
 from dsre_model.model import Model
 from dsre_model.schema import PAIR, TYPE_COLUMNS, read_table
-from dsre_model.settings import ENSEMBLE_PRESETS
+from dsre_model.settings import FUSION_PRESETS
 
 
 def auc(model: Model, bags: pa.Table, scores: np.ndarray | None = None) -> float:
@@ -58,7 +58,7 @@ def main(result: dict) -> None:
     train, val = (
         with_columns(bags, {"relations": bags["relations"].take(rng.permutation(len(bags)))}) for bags in (train, val)
     )
-    settings = replace(ENSEMBLE_PRESETS["dsre"], members=1)
+    settings = replace(FUSION_PRESETS["dsre"], members=1)
     model = Model.untrained(model.featuriser, np.load(folder.with_name("embeddings.npy")), model.relations, settings)
     model.fit(train, val, kb=kb)  # whose graph gets the shuffled training facts too
     shares = correct_candidates(train, model.relations, facts_of(train)).mean(axis=0)

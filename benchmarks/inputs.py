@@ -12,7 +12,7 @@ import msgspec
 from dsre.storage.demo import write_demo
 from dsre.storage.readers.corpus import CorpusFormat, read_documents
 from dsre.storage.readers.drops import Drops
-from dsre.tasks.config import load_config
+from dsre.tasks.config.loading import load_config
 
 _BAND = 50  # words of about one frequency, which trade places
 

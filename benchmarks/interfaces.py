@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from dsre.flows.launch import run
+from dsre.flows.options import COMMANDS
 
 Runner = Callable[[str, dict[str, Any]], object]
 _BIN = Path(sys.executable).parent
@@ -37,7 +38,9 @@ def command(folder: Path) -> Iterator[Runner]:
 @contextmanager
 def deployment(folder: Path) -> Iterator[Runner]:
     def deploy(stage: str, options: dict[str, Any]) -> None:
-        parameters = (f"--param={name}={value}" for name, value in options.items())
+        parameters = (
+            f"--param={name}={value}" for name, value in options.items() if name in COMMANDS[stage].parameters
+        )
         _call(folder, "prefect", "deployment", "run", f"dsre/{stage}", "--watch", "--watch-interval=1", *parameters)
 
     with subprocess.Popen([_BIN / "dsre", "up"], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as up:

@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dsre_model.batches import Sentences
-from dsre_model.descent import NetworkLearner
 from dsre_model.devices import plain_torch
 from dsre_model.encoders.cnn import PiecewiseCNN
-from dsre_model.passes import shuffled_batches
+from dsre_model.papers.learner import PaperLearner
+from dsre_model.training.passes import shuffled_batches
 
 LENGTH = 128
 _STEPS = {"cpu": 15, "cuda": 200}
@@ -56,7 +56,7 @@ class PaddedEncoder(nn.Module):
         return torch.cat(pooled, 1).squeeze(2).tanh()
 
 
-def padded_rate(learner: NetworkLearner, bags: pa.Table) -> float:
+def padded_rate(learner: PaperLearner, bags: pa.Table) -> float:
     """Mentions a second. This changes the learner."""
     network, examples = learner.network, learner.examples(bags)
     parts = shuffled_batches(examples, network.settings, np.random.default_rng(0))

@@ -20,11 +20,11 @@ from inputs import GENERATORS, write_multiplied
 from interfaces import INTERFACES, new_process
 from plain_spacy import plain_spacy
 
-from dsre.flows.stages import Stages
-from dsre.flows.workers import default_workers
-from dsre.storage.workspace import DEFAULT_WORKSPACE, Workspace, read_json
-from dsre.tasks.config import load_config
-from dsre.tasks.settings import RunSettings
+from dsre.flows.data_steps import opened_steps
+from dsre.flows.execution.workers import default_workers
+from dsre.storage.workspace import DEFAULT_WORKSPACE, read_json
+from dsre.tasks.config.loading import load_config
+from dsre.tasks.config.schema import RunSettings
 
 
 def measured(work: Callable[..., object], *arguments: object) -> str:
@@ -45,17 +45,18 @@ def one_core() -> None:
 
 def alignment_seconds(config: Path, workspace: str) -> float:
     started = time.perf_counter()
-    with Stages(Workspace.open(workspace), "align", in_prefect=False, settings=RunSettings(workers=1)) as stages:
+    with opened_steps(workspace, "align", config) as stages:
+        stages.settings = RunSettings(workers=1)
         stages.mentions(load_config(config))
     return time.perf_counter() - started
 
 
 def padded_mentions_per_second(bags: Path) -> float:
     from padded import padded_rate
-    from training import PRESETS, Data
+    from training import PAPER_PRESETS, Data
 
     data = Data.of(bags)
-    return padded_rate(data.model(PRESETS["pcnn-att"]).learner, data.train)
+    return padded_rate(data.model(PAPER_PRESETS["pcnn-att"]).learner, data.train)
 
 
 def compare_with_baselines(config: Path, folder: Path) -> None:

@@ -11,8 +11,8 @@ from pathlib import Path
 from dsre.storage.readers.corpus import CorpusFormat, read_documents
 from dsre.storage.readers.drops import Drops
 from dsre.storage.readers.kb import read_entities, read_facts
-from dsre.tasks.config import load_config
-from dsre.tasks.settings import DataSettings
+from dsre.tasks.config.loading import load_config
+from dsre.tasks.config.schema import DataSettings
 
 
 def plain_spacy(config: Path) -> dict[str, float]:

@@ -12,8 +12,8 @@ import polars as pl
 
 from dsre.flows.launch import extract, run
 from dsre.storage.readers.kb import read_facts
-from dsre.tasks.config import load_config
-from dsre.tasks.mentions import unnested
+from dsre.tasks.config.loading import load_config
+from dsre.tasks.data.mentions import unnested
 from dsre.tasks.report.tables import markdown_table
 from dsre_model.schema import FACTS, PAIR
 
@@ -33,7 +33,9 @@ def main(config: Path, folder: Path, models: str = "dsre,dsre-text,rank-cost") -
     places = {"config": folder / "dsre.toml", "workspace": folder / "dsre-workspace"}
     result = run(**places, stage="train", models=models)
 
-    mentioned = unnested(pl.read_parquet(folder / "dsre-workspace/outputs/shard/*/sentences.parquet")).select(PAIR)
+    mentioned = unnested(pl.read_parquet(folder / "dsre-workspace/outputs/find_mentions/*/sentences.parquet")).select(
+        PAIR
+    )
     train = pl.read_parquet(result["stages"]["align"]["output"]).filter(split="train")
     removed = kb.filter(is_removed).join(mentioned, on=PAIR, how="semi")
     groups = {

@@ -20,12 +20,12 @@ import psutil
 import requests
 from inputs import write_multiplied
 
-from dsre.flows.addresses import answers, free_port
 from dsre.flows.launch import extract
-from dsre.storage.registry import log_model
-from dsre.storage.tracking import Tracker
+from dsre.flows.servers.addresses import answers, free_port
+from dsre.storage.mlflow.models import store_model
+from dsre.storage.mlflow.runs import Tracker
 from dsre.storage.workspace import Workspace
-from dsre.tasks.config import load_config
+from dsre.tasks.config.loading import load_config
 from dsre.tasks.serving import load
 
 _BIN = Path(sys.executable).parent
@@ -50,8 +50,8 @@ def dsre(*arguments: object) -> dict:
 @contextmanager
 def served(model: Path, scratch: Path) -> Iterator[Callable[[list[dict]], object]]:
     with Tracker(Workspace.open(scratch / "served"), "benchmark", "").run("served") as run:
-        log_model(run, model)
-    port, uri = free_port(), f"{run.client.get_run(run.id).info.artifact_uri}/{model.name}"
+        stored = store_model(run, model, "", {})
+    port, uri = free_port(), run.client.get_logged_model(stored.id).artifact_location
     command = [
         _BIN / "mlflow",
         "models",

@@ -20,11 +20,11 @@ import torch
 from padded import padded_rate
 
 from dsre_model.devices import plain_torch
+from dsre_model.evaluation.metrics import Curve, correct_candidates, facts_of
 from dsre_model.features.words import WordFeaturiser, embedding_table
-from dsre_model.metrics import Curve, correct_candidates, facts_of
 from dsre_model.model import Model
 from dsre_model.schema import SPLITS, read_table
-from dsre_model.settings import PRESETS, ModelSettings
+from dsre_model.settings import PAPER_PRESETS, PaperSettings
 
 _TOLERANCE = 0.01  # rounding can change which of two nearly equal windows wins
 
@@ -46,12 +46,12 @@ class Data(NamedTuple):
         bags = (featuriser.bags(generated.mentions(*sizes[split], 37, split)) for split in SPLITS)
         return cls(featuriser, embedding_table(generated.vectors()), *bags)
 
-    def model(self, settings: ModelSettings) -> Model:
+    def model(self, settings: PaperSettings) -> Model:
         relations = sorted(pc.unique(pc.list_flatten(self.train["relations"])).to_pylist())
         return Model.untrained(self.featuriser, self.embeddings, relations, settings)
 
 
-def relative_error(data: Data, settings: ModelSettings) -> float:
+def relative_error(data: Data, settings: PaperSettings) -> float:
     """The largest, among one batch's loss and gradients."""
 
     def loss_and_gradients(device: str) -> list[torch.Tensor]:
@@ -77,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--models", default=",".join(PRESETS))
+    parser.add_argument("--models", default=",".join(PAPER_PRESETS))
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -86,7 +86,7 @@ def main() -> None:
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {options.folder or 'synthetic data'}\n")
     print("| Model | Device | Error | Mentions/s | Padded | Ratio | Scoring, s | Test AUC |\n" + "|---" * 8 + "|")
     for name in options.models.split(","):
-        settings = replace(PRESETS[name], device=options.device, epochs=options.epochs, seed=options.seed)
+        settings = replace(PAPER_PRESETS[name], device=options.device, epochs=options.epochs, seed=options.seed)
         if not (error := relative_error(data, settings)) < _TOLERANCE:
             raise SystemExit(f"{name}: the loss or a gradient differs from plain torch on the CPU by {error:.2g}.")
         model = data.model(settings)

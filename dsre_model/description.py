@@ -1,19 +1,18 @@
 """A saved model's model.json, which can be read without torch."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from dsre_model.baselines.settings import BaselineSettings
-from dsre_model.calibration import Calibration
 from dsre_model.errors import DsreError, model_file
+from dsre_model.evaluation.calibration import Calibration
 from dsre_model.parts import own_files, with_files
 from dsre_model.schema import FORMAT_VERSION, check_format_version
-from dsre_model.settings import EnsembleSettings, ModelSettings, NetworkSettings
+from dsre_model.settings import FusionSettings, PaperSettings, Settings
 
-Settings = NetworkSettings | BaselineSettings
-
+KINDS: dict[str, type[Settings]] = {each.kind: each for each in (PaperSettings, FusionSettings, BaselineSettings)}
 TRANSFORMER = "transformer"  # the folder for its config and tokenizer
 
 
@@ -25,7 +24,7 @@ class Description:
     calibration: Calibration | None
 
     def save(self, folder: Path) -> None:
-        text = json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2)
+        text = json.dumps({"format_version": FORMAT_VERSION, "kind": self.settings.kind, **asdict(self)}, indent=2)
         (folder / "model.json").write_text(text, encoding="utf-8")
 
     @classmethod
@@ -35,13 +34,11 @@ class Description:
             stored = json.loads(path.read_bytes())
             check_format_version(stored.get("format_version"), folder)
             values, calibration = stored["settings"], stored.get("calibration")
-            if "learner" in values:
-                settings: Any = BaselineSettings(**values)
-            else:
-                values["device"] = device
-                if values["encoder"] == "transformer":
-                    values["transformer"] = str(folder / TRANSFORMER)
-                settings = (EnsembleSettings if "members" in values else ModelSettings)(**values)
+            settings: Any = KINDS[stored.get("kind") or _kind_before_format_3(values)](**values)
+            if settings.parts:
+                settings = replace(settings, device=device)
+            if settings.pretrained:
+                settings = replace(settings, transformer=str(folder / TRANSFORMER))
             if files := {kind: folder / f"{kind}.py" for kind in own_files(settings)}:
                 if not trust_code:
                     raise DsreError(
@@ -50,3 +47,7 @@ class Description:
                     )
                 settings = with_files(settings, files)
             return cls(stored["relations"], stored["word_size"], settings, calibration and Calibration(**calibration))
+
+
+def _kind_before_format_3(settings: dict[str, Any]) -> str:
+    return "baseline" if "learner" in settings else "fusion" if "members" in settings else "paper"

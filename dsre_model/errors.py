@@ -19,6 +19,10 @@ class DsreError(Exception):
         return without_credentials(super().__str__())
 
 
+class DownloadError(DsreError):
+    """The network or a server failed, so another try may succeed."""
+
+
 def without_credentials(text: str) -> str:
     """Remove the user and the password from every URL in the text."""
     return _CREDENTIALS.sub("", text)

@@ -1,6 +1,6 @@
 """The one interface to a model: fit, score, save and load."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -10,18 +10,40 @@ import numpy as np
 import pyarrow as pa
 
 from dsre_model.baselines.settings import BaselineSettings
-from dsre_model.calibration import Calibration
-from dsre_model.description import TRANSFORMER, Description, Settings
+from dsre_model.description import TRANSFORMER, Description
 from dsre_model.errors import model_file
+from dsre_model.evaluation.calibration import Calibration
+from dsre_model.evaluation.metrics import Curve, correct_candidates, facts_of
 from dsre_model.features.bags import bag_sizes
 from dsre_model.features.lists import offsets_of
 from dsre_model.features.words import FIRST_WORD, WordFeaturiser
-from dsre_model.metrics import Curve, correct_candidates, facts_of
 from dsre_model.parts import copy_files
 from dsre_model.progress import Progress
 from dsre_model.schema import PAIR, PREDICTIONS
-from dsre_model.settings import EnsembleSettings, ModelSettings
-from dsre_model.training import History, Learner, Lesson, train
+from dsre_model.settings import FusionSettings, PaperSettings, Settings
+from dsre_model.training.loop import History, Learner, Lesson, train
+
+
+# Each kind of learner is imported when it is needed, since torch and numba take seconds.
+def _paper(relations: Sequence[str], settings: PaperSettings, embeddings: np.ndarray) -> Learner:
+    from dsre_model.papers.learner import PaperLearner
+
+    return PaperLearner(relations, settings, embeddings)
+
+
+def _fusion(relations: Sequence[str], settings: FusionSettings, embeddings: np.ndarray) -> Learner:
+    from dsre_model.fusion.learner import FusionLearner
+
+    return FusionLearner(relations, settings, embeddings)
+
+
+def _baseline(relations: Sequence[str], settings: BaselineSettings, embeddings: np.ndarray) -> Learner:
+    from dsre_model.baselines.learners import LEARNERS
+
+    return LEARNERS[settings.learner](relations, settings)
+
+
+_LEARNERS: dict[str, Callable[..., Learner]] = {"paper": _paper, "fusion": _fusion, "baseline": _baseline}
 
 
 @dataclass
@@ -41,19 +63,7 @@ class Model:
         settings: Settings,
     ) -> "Model":
         """`embeddings` has a row for each of the featuriser's ids, as `features.words.embedding_table` makes it."""
-        learner: Learner
-        if isinstance(settings, BaselineSettings):
-            from dsre_model.baselines.learners import LEARNERS
-
-            learner = LEARNERS[settings.learner](relations, settings)
-        elif isinstance(settings, EnsembleSettings):
-            from dsre_model.ensemble.learner import EnsembleLearner
-
-            learner = EnsembleLearner(relations, settings, embeddings)
-        else:
-            from dsre_model.descent import NetworkLearner
-
-            learner = NetworkLearner(relations, cast(ModelSettings, settings), embeddings)
+        learner = _LEARNERS[settings.kind](relations, settings, embeddings)
         return cls(featuriser, list(relations), embeddings.shape[1], learner)
 
     def fit(
@@ -63,6 +73,7 @@ class Model:
         label: str = "training",
         kb: pa.Table | None = None,
         checkpoint: Path | None = None,
+        on_epoch: Callable[[History], object] = lambda history: None,
     ) -> History:
         """Train on bags from the featuriser, and calibrate on `val_bags`. `label` starts each progress line.
 
@@ -71,14 +82,14 @@ class Model:
         settings = self.learner.settings
         lesson = Lesson(bags, np.random.default_rng(settings.seed), Progress(label, settings.epochs), kb, val_bags)
         if val_bags is None or not len(facts := facts_of(val_bags)):
-            return train(self.learner, lesson, None, checkpoint)
+            return train(self.learner, lesson, None, checkpoint, on_epoch)
         correct, scores = correct_candidates(val_bags, self.relations, facts), list[np.ndarray]()
 
         def validate() -> Curve:
             scores[:] = [self.score_bags(val_bags)]
             return Curve.of(scores[0], correct, len(facts))
 
-        history = train(self.learner, lesson, validate, checkpoint)
+        history = train(self.learner, lesson, validate, checkpoint, on_epoch)
         if not scores or history.best_epoch < len(history.epochs):
             validate()
         self.calibration = Calibration.fit(scores[0], correct, len(facts)) if correct.any() else None
@@ -115,7 +126,7 @@ class Model:
 
         folder, settings = Path(folder), self.learner.settings
         folder.mkdir(parents=True, exist_ok=True)
-        if getattr(settings, "encoder", "") == "transformer":
+        if settings.pretrained:
             from dsre_model.encoders.transformer import transformers_in
 
             next(transformers_in(cast(Any, self.learner).network)).save_without_weights(folder / TRANSFORMER)

@@ -9,26 +9,23 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from dsre_model.errors import DsreError
-from dsre_model.settings import PARTS, NetworkSettings
+from dsre_model.settings import Settings
 
-Settings = TypeVar("Settings", bound=NetworkSettings)
+AnySettings = TypeVar("AnySettings", bound=Settings)
 
 
-def own_files(settings: object) -> dict[str, Path]:
+def own_files(settings: Settings) -> dict[str, Path]:
     """The file of each part that is not built in."""
-    references = {kind: getattr(settings, kind, "") for kind in PARTS}
-    return {kind: Path(reference.rpartition(":")[0]) for kind, reference in references.items() if ":" in reference}
+    return {kind: Path(reference.rpartition(":")[0]) for kind, reference in settings.parts.items() if ":" in reference}
 
 
-def with_files(settings: Settings, files: Mapping[str, Path]) -> Settings:
+def with_files(settings: AnySettings, files: Mapping[str, Path]) -> AnySettings:
     """The same classes, from these files."""
-    moved: dict[str, Any] = {
-        kind: f"{path}:{getattr(settings, kind).rpartition(':')[2]}" for kind, path in files.items()
-    }
+    moved: dict[str, Any] = {kind: f"{path}:{settings.parts[kind].rpartition(':')[2]}" for kind, path in files.items()}
     return replace(settings, **moved)
 
 
-def copy_files(settings: Settings, folder: Path) -> Settings:
+def copy_files(settings: AnySettings, folder: Path) -> AnySettings:
     """Return settings that name the copies, from that folder."""
     for kind, path in own_files(settings).items():
         if not (copy := folder / f"{kind}.py").exists() or not copy.samefile(path):

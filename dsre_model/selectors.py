@@ -50,7 +50,7 @@ class Maximum(Selector):
 def matches_of(sentences: Tensor, relations: Tensor, rows: Tensor, classes: Tensor) -> Tensor:
     """W[c]·s, for each of the sentences in `rows` with its one of the `classes`."""
     if uses_kernels(sentences):
-        from dsre_model.match_kernel import Matches
+        from dsre_model.kernels.matches import Matches
 
         return Matches.apply(sentences, relations, rows, classes)
     return (sentences @ relations.T)[rows, classes]

@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -20,7 +20,36 @@ def require(condition: bool, message: str) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NetworkSettings:
+class Settings:
+    """These define a model and its training. Code that depends on the kind of model asks them, and never guesses."""
+
+    kind: ClassVar[str]  # as model.json names it
+    rate_name: ClassVar[str] = "learning_rate"  # the setting to lower if training diverges
+
+    epochs: int
+    seed: int = 0
+
+    @property
+    def wanted_device(self) -> str:
+        return "cpu"
+
+    @property
+    def parts(self) -> dict[str, str]:
+        """Return the encoder, the selector and the loss, for a model that has them."""
+        return {}
+
+    @property
+    def pretrained(self) -> str | None:
+        """Return the name or folder of the pretrained encoder, for a model that has one."""
+        return None
+
+    @property
+    def reads_kb(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings(Settings):
     """What the papers' networks and our own have in common."""
 
     encoder: str = "pcnn"
@@ -44,8 +73,19 @@ class NetworkSettings:
     batch_size: int = 160  # in bags
     max_sentences: int = 0  # drawn from each bag for each epoch; 0 stands for all
     min_steps_per_epoch: int = 300  # small data is passed over several times an epoch, or it would not converge
-    seed: int = 0
     device: Device = "auto"
+
+    @property
+    def wanted_device(self) -> str:
+        return self.device
+
+    @property
+    def parts(self) -> dict[str, str]:
+        return {name: getattr(self, name) for name in PARTS}
+
+    @property
+    def pretrained(self) -> str | None:
+        return self.transformer if self.encoder == "transformer" else None
 
     def __post_init__(self) -> None:
         self._above_zero("filters", "window", "position_size", "epochs", "batch_size", "transformer_rate")
@@ -67,8 +107,10 @@ class NetworkSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSettings(NetworkSettings):
+class PaperSettings(NetworkSettings):
     """The papers' networks."""
+
+    kind: ClassVar[str] = "paper"
 
     extraction: Literal["joint", "separated"] = "joint"
     relation_penalty: bool = True  # Θ
@@ -84,8 +126,11 @@ class ModelSettings(NetworkSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnsembleSettings(NetworkSettings):
+class FusionSettings(NetworkSettings):
     """Our own model. Its defaults were chosen on wikifb's validation split and a fold of its train."""
+
+    kind: ClassVar[str] = "fusion"
+    rate_name: ClassVar[str] = "adamw_rate"
 
     filters: int = 128
     dropout: float = 0.2
@@ -106,6 +151,10 @@ class EnsembleSettings(NetworkSettings):
     reads_profiles: bool = True
     graph_hops: int = 0  # 1 reads each entity's own facts; 2 and 3 also the paths between the two
 
+    @property
+    def reads_kb(self) -> bool:
+        return self.graph_hops > 0
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._above_zero("members", "hidden_size", "adamw_rate")
@@ -114,12 +163,12 @@ class EnsembleSettings(NetworkSettings):
         require(0 <= self.graph_hops <= 3, "graph_hops must be 0, 1, 2 or 3")
 
 
-PRESETS = {
-    "rank-ave": ModelSettings(selector="ave"),
-    "rank-att": ModelSettings(),
-    "rank-cost": ModelSettings(na_weight=0.0, tie_weight=1.0),
+PAPER_PRESETS = {
+    "rank-ave": PaperSettings(selector="ave"),
+    "rank-att": PaperSettings(),
+    "rank-cost": PaperSettings(na_weight=0.0, tie_weight=1.0),
     **{
-        f"{encoder}-{selector}": ModelSettings(
+        f"{encoder}-{selector}": PaperSettings(
             encoder=encoder,
             selector=selector,
             loss="softmax",
@@ -131,4 +180,4 @@ PRESETS = {
         for selector in PARTS["selector"]
     },
 }
-ENSEMBLE_PRESETS = {"dsre": EnsembleSettings(graph_hops=3, epochs=6), "dsre-text": EnsembleSettings()}
+FUSION_PRESETS = {"dsre": FusionSettings(graph_hops=3, epochs=6), "dsre-text": FusionSettings()}

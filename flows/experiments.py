@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from dsre.tasks.config.schema import one_of
+from dsre.tasks.config.trainings import hyphenated, listed
 from dsre.tasks.report.experiment import Claim, Experiment
-from dsre.tasks.settings import one_of
-from dsre.tasks.variants import hyphenated, listed
 from dsre_model.baselines.settings import BASELINE_PRESETS
 from dsre_model.errors import DsreError
 
@@ -122,7 +122,11 @@ def choose_experiments(names: str | list[str] | None) -> dict[str, Experiment]:
     """A figure's name stands for its experiment."""
     owners = {alias: name for name, experiment in EXPERIMENTS.items() for alias in (name, *experiment.figures)}
     try:
-        asked = [one_of(hyphenated(name), ["all", *owners], "experiment") for name in listed(names or "all")]
+        asked = [
+            one_of(hyphenated(name), ["all", *owners], "experiment")
+            for name in listed(names or "all")
+            for name in listed(name)
+        ]
     except ValueError as error:
         raise DsreError(f"{str(error)[0].upper()}{str(error)[1:]}.") from error
     chosen = set(map(owners.get, asked))

@@ -1,4 +1,4 @@
-"""The flow that extracts facts: shards, as in alignment, then pool, judge and gather."""
+"""The flow that extracts facts: find the mentions, group them into bags, score those, and report the facts."""
 
 import time
 from collections.abc import Callable
@@ -9,35 +9,33 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-from prefect import flow, get_run_logger
+from prefect import get_run_logger
 
+from dsre.flows.data_steps import Steps, folders_of
 from dsre.flows.delivery import deliver
+from dsre.flows.execution.workers import has_gpu
 from dsre.flows.history import locked_history
-from dsre.flows.logs import logs_to_prefect
-from dsre.flows.models import model_folder, shown
-from dsre.flows.plan import Names
-from dsre.flows.record import recording
+from dsre.flows.model_choice import model_folder, shown
+from dsre.flows.options import ExtractOptions
 from dsre.flows.request import Request, config_for_model, following, make_request
 from dsre.flows.results import extraction_summary
-from dsre.flows.stages import Stages, folders_of, opened_stages
-from dsre.flows.workers import has_gpu
+from dsre.flows.tracking.session import in_prefect, recording
 from dsre.storage.history import Extraction, facts_folder, place_of
 from dsre.storage.readers.rejected import Rejection, read_rejected
 from dsre.storage.workspace import (
-    DEFAULT_WORKSPACE,
     MANIFEST,
     Workspace,
     file_digest,
-    folder_digests,
     intact_manifest,
     read_json,
 )
 from dsre.storage.writers import replacing, write_facts
-from dsre.tasks.extract import calibration_note, calibration_of, choose_facts, choose_threshold
-from dsre.tasks.fingerprint import describe_code, key_of
-from dsre.tasks.pool import parts_in
-from dsre.tasks.rejections import rejected_facts
-from dsre.tasks.settings import ExtractSettings
+from dsre.tasks.cache_key import key_of
+from dsre.tasks.extraction.group_bags import group_bags, parts_in
+from dsre.tasks.extraction.merge_candidates import merge_candidates
+from dsre.tasks.extraction.rejections import rejected_facts
+from dsre.tasks.extraction.score_bags import score_bags
+from dsre.tasks.extraction.select import calibration_note, calibration_of, choose_facts, choose_threshold
 from dsre.tasks.stage import Output
 from dsre.tasks.text.saved_reading import READING, load_reading
 from dsre_model.progress import log
@@ -47,59 +45,17 @@ _LOWEST_KEPT = 0.05  # candidates are kept down to this confidence, so that anot
 _FIRST_SHOWN = 10
 
 
-@flow(name="dsre", persist_result=False)
-def extraction(
-    config: str | None = None,
-    workspace: str = DEFAULT_WORKSPACE,
-    corpus: Names = None,
-    model: str | None = None,
-    out: str | None = None,
-    min_precision: float | None = None,
-    min_confidence: float | None = None,
-    new_only: bool | None = None,
-    rejected: Names = None,
-    ner: str | None = None,
-    evidence: int | None = None,
-    trust_code: bool = False,
-    force: bool = False,
-    corpus_list: str | None = None,
-    demo: bool = False,
-) -> dict[str, Any]:
-    """Find facts in a corpus, with their evidence. What is not given here comes from the config's [extract].
-
-    Args:
-        config: The path of a dsre.toml. Without it, ./dsre.toml.
-        workspace: The folder for outputs and MLflow runs.
-        corpus: A file, folder or glob, or a list of them.
-        model: A folder, a trained model's name, or models:/NAME@ALIAS. By default the best on validation.
-        out: A .parquet, .csv or .jsonl file. {date} stands for the day of the run.
-        min_precision: Take the threshold that gave this precision on validation.
-        min_confidence: Or give the threshold itself. By default 0.5.
-        new_only: Leave out the KB's facts, and those that earlier runs with new_only reported.
-        rejected: A table of facts to leave out, or a list of them.
-        ner: A spaCy pipeline, to find names that the KB lacks.
-        evidence: The most sentences to give for a fact.
-        trust_code: Let a model run the Python code in its folder.
-        force: Score every pair again.
-        corpus_list: In place of `corpus`, a JSON file with its list, for more names than a parameter can hold.
-        demo: Where there is no config and the workspace has trained nothing else, use the synthetic demo.
-    """
-    corpus = read_json(Path(corpus_list).expanduser()) if corpus_list else corpus
-    options = {"corpus": corpus, "model": model, "out": out, "new_only": new_only, "rejected": rejected, "ner": ner}
-    asked = options | {"min_precision": min_precision, "min_confidence": min_confidence, "evidence": evidence}
-    path = config_for_model(config, demo, workspace, model, corpus)
-    with logs_to_prefect(), opened_stages(workspace, "extract", path, force) as stages:
-        # The demo's config lies in the workspace, where no output belongs.
-        request = make_request(
-            stages.config_or_demo(path), asked if path else asked | {"out": out or ExtractSettings().out}, trust_code
-        )
-        stages.use(request.config)
+def extraction(command: str, options: ExtractOptions) -> dict[str, Any]:
+    """Find facts in a corpus, write them with their evidence, and record the run."""
+    path = config_for_model(options)
+    with in_prefect(options.workspace, command, path, options.force) as steps:
+        request = make_request(steps.config_or_demo(path), options, is_demo=path is None)
         with (
-            recording(stages, request.config, is_demo=path is None) as record,
-            model_folder(request.model, stages, trust_code) as folder,
+            recording(steps, request.config) as record,
+            model_folder(request.model, steps, options.trust_code) as model,
         ):
-            result, counts = extract(stages, request, folder, trust_code)
-            params = {f"extract.{name}": value for name, value in request.settings if name != "corpus"}
+            result, counts = extract(steps, request, model, options.trust_code)
+            params = {f"extract.{name}": value for name, value in request.settings if name != "corpus" and value != []}
             params |= {"extract.model": result["model"], "extract.threshold": result["threshold"]["confidence"]}
             record.delivery(params, counts, request.out)
             summary = extraction_summary(record.result | result)
@@ -108,7 +64,7 @@ def extraction(
         return record.result | result
 
 
-def extract(stages: Stages, request: Request, model: Path, trust_code: bool) -> tuple[dict[str, Any], dict[str, float]]:
+def extract(steps: Steps, request: Request, model: Path, trust_code: bool) -> tuple[dict[str, Any], dict[str, float]]:
     """Write the facts. Return what was done, and its counts."""
     started, settings = time.perf_counter(), request.settings
     threshold = choose_threshold(calibration_of(model, trust_code), settings)
@@ -118,9 +74,9 @@ def extract(stages: Stages, request: Request, model: Path, trust_code: bool) -> 
         request, notes = replace(request, config=config), notes + differences
     encoding = request.config.data.encodings("rejected")["rejected"]
     rejections = [row for path in request.rejected for row in read_rejected(path, encoding)]
-    kb = stages.kb(request.config)
+    kb = steps.kb(request.config)
     assert kb, "a corpus needs one"
-    gathered = _candidates(stages, request, kb, model, min(threshold["confidence"], _LOWEST_KEPT))
+    gathered = _candidates(steps, request, kb, model, min(threshold["confidence"], _LOWEST_KEPT))
     counts = read_json(gathered.folder / "report.json")["counts"] | ({"pairs_scored": 0} if gathered.cached else {})
     if not counts["pairs"]:
         notes.append("No sentence has two of the KB's names. If its heads and tails are ids, give `entities` too.")
@@ -131,7 +87,7 @@ def extract(stages: Stages, request: Request, model: Path, trust_code: bool) -> 
         log.warning("%s", note)
     confident = candidates.filter(pl.col("confidence") >= threshold["confidence"]).collect()
     facts, left_out, copy = _report(
-        stages, request, partial(choose_facts, confident, kb.folder / "facts.parquet", rejected)
+        steps, request, partial(choose_facts, confident, kb.folder / "facts.parquet", rejected)
     )
     log.info("extract: wrote %s facts to %s", f"{len(facts):,}", request.out)
     counts |= {"facts": len(facts), "new_facts": len(facts) - int(facts["in_kb"].sum())}
@@ -153,14 +109,13 @@ def _rejected(
 
 
 def _report(
-    stages: Stages, request: Request, choose: Callable[[list[Path] | None], tuple[pl.DataFrame, dict[str, int]]]
+    steps: Steps, request: Request, choose: Callable[[list[Path] | None], tuple[pl.DataFrame, dict[str, int]]]
 ) -> tuple[pl.DataFrame, dict[str, int], Path | None]:
     """Choose the facts in view of the history, and add them to it and to the user's file.
 
     Return them, how many were left out, and any copy that was kept of the earlier file.
     """
-    journal, project, new_only = stages.journal, stages.project, request.settings.new_only
-    assert journal and project, "a flow has them"
+    journal, project, new_only = steps.journal, steps.project, request.settings.new_only
     out = place_of(request.out, project.config)
     text = key_of(sorted(map(file_digest, (request.config.data.corpus or {}).values())))
     with locked_history(project) as history:
@@ -174,33 +129,31 @@ def _report(
         earlier = [entry.facts_file for entry in history if entry.counts and entry not in replaced]
         facts, left_out = choose(earlier if new_only else None)
         digest, copy = deliver(journal, request.out, partial(write_facts, facts), history, replaced)
-        with replacing(own := facts_folder(stages.workspace) / f"{journal.id}.parquet") as file:
+        with replacing(own := facts_folder(steps.workspace) / f"{journal.id}.parquet") as file:
             write_facts(facts, file)
         Extraction(own.name, len(facts), new_only, out, text, digest).note(journal)
     return facts, left_out, copy
 
 
-def _candidates(stages: Stages, request: Request, kb: Output, model: Path, lowest: float) -> Output:
-    cuts, shards = map(folders_of, stages.shards(request.config, stages.lexicon(request.config, kb)))
-    judging = {"model": model, "min_confidence": lowest, "evidence": request.settings.evidence}
-    files = {
-        name: digest for name, digest in folder_digests(model).items() if name in ("model.json", "weights.safetensors")
-    }
-    scorer = key_of([judging | {"model": files}, describe_code("dsre.tasks.judge")])
-    earlier = (
-        None if stages.force else _most_alike(stages.workspace, scorer, {folder.name for folder in shards.values()})
-    )
-    pooled = stages.run("pool", "", {"earlier": earlier}, shards=shards, cuts=cuts, scorer=scorer).folder
-    parts = parts_in(pooled)
-    jobs = {f"{number} of {len(parts)}": judging | {"part": part} for number, part in enumerate(parts, 1)}
-    judged = stages.run_all("judge", jobs, has_gpu)
-    return stages.run("gather", pooled=pooled, judged=folders_of(judged))
+def _candidates(steps: Steps, request: Request, kb: Output, model: Path, lowest: float) -> Output:
+    """Return every fact of at least the lowest confidence. Only the bags that no earlier extraction had are scored."""
+    split_files, shards = map(folders_of, steps.shards(request.config, steps.gazetteer(request.config, kb)))
+    score = partial(score_bags.job, model=model, min_confidence=lowest, evidence=request.settings.evidence)
+    # The key of a job with a stand-in for its bags says all that a score depends on. MLflow's own files don't count.
+    recipe = score(part=model / "model.json").keyed(steps.workspace).recipe
+    files = {name: recipe["inputs"]["model"]["sha256"][name] for name in ("model.json", "weights.safetensors")}
+    scorer = key_of([recipe["inputs"] | {"model": files}, recipe["modules"], recipe["libraries"]])
+    earlier = None if steps.force else _most_alike(steps.workspace, scorer, {folder.name for folder in shards.values()})
+    grouped = steps.run(group_bags.job(shards=shards, split_files=split_files, scorer=scorer, earlier=earlier)).folder
+    parts = parts_in(grouped)
+    jobs = [score(part=part).labelled(f"{number} of {len(parts)}") for number, part in enumerate(parts, 1)]
+    return steps.run(merge_candidates.job(grouped=grouped, scored=folders_of(steps.run_all(jobs, has_gpu))))
 
 
 def _most_alike(workspace: Workspace, scorer: str, shards: set[str]) -> Path | None:
     """Of the earlier extractions by this scorer, the one that shares the most text, and of those the latest."""
     alike = []
-    for manifest in workspace.root.glob(f"outputs/gather/*/{MANIFEST}"):
+    for manifest in workspace.root.glob(f"outputs/{merge_candidates.name}/*/{MANIFEST}"):
         with suppress(OSError, ValueError):  # damaged, or being replaced
             if (report := read_json(manifest.with_name("report.json")))["scorer"] == scorer:
                 alike.append((len(shards.intersection(report["shards"])), manifest.stat().st_mtime, manifest.parent))

@@ -5,15 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from dsre.flows.old_history import adopt_old_extractions
+from dsre.flows.history_migration import adopt_old_extractions
 from dsre.flows.plan import config_path
 from dsre.storage.history import Entry, read_history
 from dsre.storage.privacy import kept_private
 from dsre.storage.projects import Project, find_project
-from dsre.storage.workspace import DEFAULT_WORKSPACE, Workspace
+from dsre.storage.workspace import DEFAULT_WORKSPACE, Place, Workspace
 from dsre_model.errors import DsreError
-
-Place = str | os.PathLike[str]
 
 
 def history(

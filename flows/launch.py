@@ -5,108 +5,100 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from tempfile import NamedTemporaryFile
-from typing import Any
+from typing import Any, TypeVar
 
-from dsre.flows.addresses import Ports, free_port, local_url
-from dsre.flows.announcement import announced_port
+from pydantic import ValidationError
+
 from dsre.flows.experiments import choose_experiments
-from dsre.flows.plan import Names, Seeds, Stage, config_path, make_plan
-from dsre.flows.prefect_server import own_server, users_server
+from dsre.flows.options import COMMANDS, AnnotateOptions, ExtractOptions, LastStage, Options, RunOptions
+from dsre.flows.plan import check_stage, config_path, make_plan, training_options
 from dsre.flows.request import config_for_model, make_request
+from dsre.flows.servers.addresses import Ports, free_port, local_url
+from dsre.flows.servers.announcement import announced_port
+from dsre.flows.servers.prefect_server import own_server, users_server
 from dsre.storage.privacy import kept_private
-from dsre.storage.workspace import DEFAULT_WORKSPACE, Workspace
-from dsre.tasks.variants import choose_trainings
+from dsre.storage.workspace import Place, Workspace
+from dsre.tasks.config.loading import explain
+from dsre.tasks.config.trainings import choose_trainings
 from dsre_model.errors import DsreError
 from dsre_model.progress import log
 
-Place = str | os.PathLike[str]
+_AnyOptions = TypeVar("_AnyOptions", bound=Options)
 _LONGEST_PARAMETER = 100_000  # characters; Prefect refuses a run with over 512 kB of parameters
 
 
-def run(
-    config: Place | None = None,
-    *,
-    stage: Stage = "full",
-    workspace: Place = DEFAULT_WORKSPACE,
-    models: Names = None,
-    epochs: int | None = None,
-    seed: int | None = None,
-    force: bool = False,
-    seeds: Seeds = None,
-    experiments: Names = None,
-    predictions: Names = None,
-) -> dict[str, Any]:
-    """Return what `dsre run --json` prints. A mistake in the inputs raises `DsreError`."""
-    path = _plain(config)
+def run(config: Place | None = None, *, stage: LastStage = "full", **options: Any) -> dict[str, Any]:
+    """Return what `dsre run --json` prints. `options` are those of `RunOptions`. A mistake raises `DsreError`."""
+    check_stage(stage)
+    asked = _checked(RunOptions, config=config, **options)
     # The flow checks these too, but only after seconds of start-up.
-    if found := config_path(path, _may_demo()):
-        make_plan(stage, found, models, epochs, seed, seeds, experiments, predictions)
+    if path := config_path(asked.config, asked.demo):
+        make_plan(stage, path, asked)
     else:
-        choose_trainings({}, models=models, epochs=epochs, seed=seed, seeds=seeds)
-        choose_experiments(experiments)
-    options = {"models": models, "epochs": epochs, "seed": seed, "seeds": seeds, "force": force}
-    return _call(
-        "pipeline", workspace, stage=stage, config=path, experiments=experiments, predictions=predictions, **options
-    )
+        choose_trainings({}, **training_options(asked))
+        choose_experiments(asked.experiments)
+    return _call(stage, asked)
 
 
 def extract(
-    config: Place | None = None,
-    corpus: Place | Sequence[Place] | None = None,
-    *,
-    workspace: Place = DEFAULT_WORKSPACE,
-    trust_code: bool = False,
-    force: bool = False,
-    **settings: Any,
+    config: Place | None = None, corpus: Place | Sequence[Place] | None = None, **options: Any
 ) -> dict[str, Any]:
-    """Return what `dsre extract --json` prints. `settings` are [extract]'s, with paths from the current folder."""
-    options = _plain({"corpus": corpus, **settings})
-    if found := config_for_model(_plain(config), _may_demo(), _plain(workspace), options.get("model"), corpus):
-        make_request(found, options, trust_code)
+    """Return what `dsre extract --json` prints. `options` are those of `ExtractOptions`."""
+    asked = _checked(ExtractOptions, config=config, corpus=corpus, **options)
+    if path := config_for_model(asked):
+        make_request(path, asked)
     with NamedTemporaryFile("w", suffix=".json") as listing:
-        if len(text := json.dumps(options["corpus"])) > _LONGEST_PARAMETER:
+        if len(text := json.dumps(asked.corpus)) > _LONGEST_PARAMETER:
             print(text, file=listing, flush=True)
-            options |= {"corpus": None, "corpus_list": listing.name}
-        return _call("extraction", workspace, config=_plain(config), trust_code=trust_code, force=force, **options)
+            asked = asked.model_copy(update={"corpus": None, "corpus_list": listing.name})
+        return _call("extract", asked)
 
 
-def annotate(config: Place | None = None, *, workspace: Place = DEFAULT_WORKSPACE, **options: Any) -> dict[str, Any]:
-    """Return what `dsre annotate --json` prints."""
-    config_for_model(_plain(config), _may_demo(), _plain(workspace), _plain(options.get("model")), None)
-    return _call("annotation", workspace, config=_plain(config), **_plain(options))
+def annotate(config: Place | None = None, **options: Any) -> dict[str, Any]:
+    """Return what `dsre annotate --json` prints. `options` are those of `AnnotateOptions`."""
+    asked = _checked(AnnotateOptions, config=config, **options)
+    config_for_model(asked)
+    return _call("annotate", asked)
 
 
-def _may_demo() -> bool:
-    """Tell whether a missing config means the demo. In a run that a Prefect worker started, it means a wrong folder."""
-    return "PREFECT__FLOW_RUN_ID" not in os.environ
+def _checked(kind: type[_AnyOptions], **values: Any) -> _AnyOptions:
+    # In a run that a Prefect worker started, a missing config means a wrong folder, and not a wish for the demo.
+    may_demo = "PREFECT__FLOW_RUN_ID" not in os.environ
+    try:
+        return kind.model_validate({"demo": may_demo} | {name: _plain(value) for name, value in values.items()})
+    except ValidationError as error:
+        raise DsreError(explain(error)) from error
 
 
 def _plain(value: Any) -> Any:
-    """With paths as text, as a flow's parameters are."""
-    if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items()}
+    """Turn paths into text, as a flow's parameters are."""
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _call(flow: str, workspace: Place, /, **parameters: Any) -> dict[str, Any]:
-    """A flow is the function of its module's name."""
-    import httpx
+def _call(command: str, options: Options) -> dict[str, Any]:
+    workspace = Workspace.open(options.workspace)
+    parameters = options.model_dump(include=set(COMMANDS[command].parameters)) | {"workspace": str(workspace.root)}
 
-    opened, load = Workspace.open(os.fspath(workspace)), partial(importlib.import_module, f"dsre.flows.{flow}")
-    parameters |= {"workspace": str(opened.root), "demo": _may_demo()}
-    with kept_private(opened), _prefect(opened, load):
+    def load() -> Any:
+        return getattr(importlib.import_module("dsre.flows.entry_points"), command)
+
+    with kept_private(workspace), _prefect(workspace, load):
+        import httpx
+
         try:
-            return getattr(load(), flow)(**parameters, return_state=True).result()
+            state = load()(**parameters, return_state=True)
         except httpx.HTTPError as error:
             cause = str(error).partition("\n")[0] or type(error).__name__
             raise DsreError(
                 f"The Prefect server failed during the run: {cause}\n"
                 "Check it and its log, and run again, which keeps what was finished."
             ) from error
+        if state.is_cancelled():
+            raise KeyboardInterrupt
+        return state.result()
 
 
 @contextmanager

@@ -1,23 +1,21 @@
 """What a run is asked to do, checked before anything slow is imported or started."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from dsre.flows.experiments import DEFAULT_SEEDS, choose_experiments, variants_of
+from dsre.flows.options import LastStage, Names, RunOptions
 from dsre.storage.datasets import fetch, files_in
 from dsre.storage.readers.vectors import check_vectors_start
-from dsre.tasks.config import DEFAULT_CONFIG, load_config
+from dsre.tasks.config.loading import DEFAULT_CONFIG, load_config
+from dsre.tasks.config.schema import Config
+from dsre.tasks.config.trainings import Training, choose_trainings, unused_settings
 from dsre.tasks.report.experiment import Experiment
-from dsre.tasks.settings import Config
-from dsre.tasks.variants import Training, choose_trainings, unused_settings
 from dsre_model.errors import DsreError
 
-Stage = Literal["full", "align", "ingest", "preprocess", "train", "evaluate", "reproduce"]
-STAGES: tuple[Stage, ...] = get_args(Stage)
-Names = str | list[str] | None
-Seeds = int | str | list[int] | None
 NO_SCHEDULE = "off"  # as `dsre up --schedule` takes it
 
 
@@ -52,18 +50,19 @@ def no_config() -> DsreError:
     )
 
 
-def make_plan(
-    stage: str,
-    path: Path,
-    models: Names = None,
-    epochs: int | None = None,
-    seed: int | None = None,
-    seeds: Seeds = None,
-    experiments: Names = None,
-    predictions: Names = None,
-) -> Plan:
-    if stage not in STAGES:
-        raise DsreError(f"There is no stage called {stage!r}.\nChoose from {', '.join(STAGES)}.")
+def check_stage(stage: str) -> None:
+    if stage not in get_args(LastStage):
+        raise DsreError(f"There is no stage called {stage!r}.\nChoose from {', '.join(get_args(LastStage))}.")
+
+
+def training_options(options: RunOptions) -> dict[str, Any]:
+    """Return the options that override [train]."""
+    return options.model_dump(include={"models", "epochs", "seed", "seeds"})
+
+
+def make_plan(stage: str, path: Path, options: RunOptions) -> Plan:
+    """Load the config, and work out what a run up to this stage must train and evaluate."""
+    experiments, predictions, overrides = options.experiments, options.predictions, training_options(options)
     config = load_config(path)
     first = "align" if config.data.corpus else "ingest"
     if stage in ("align", "ingest") and stage != first:
@@ -81,13 +80,12 @@ def make_plan(
     if stage == "reproduce":
         chosen = choose_experiments(experiments)
         variants = variants_of(chosen)
-        if models:
+        if options.models:
             raise DsreError("reproduce trains the models that its experiments need.\nLeave `models` out.")
-        if seed is None and seeds is None and not {"seed", "seeds"} & set(map(str.lower, config.train)):
-            seeds = list(DEFAULT_SEEDS)
-    options = {"models": models, "epochs": epochs, "seed": seed, "seeds": seeds}
-    trainings = choose_trainings(config.train, path.absolute().parent, variants, **options)
-    if variants == {} or (predictions and not models):
+        if options.seed is None and options.seeds is None and not {"seed", "seeds"} & set(map(str.lower, config.train)):
+            overrides["seeds"] = list(DEFAULT_SEEDS)
+    trainings = choose_trainings(config.train, path.absolute().parent, variants, **overrides)
+    if variants == {} or (predictions and not options.models):
         trainings = {}
     _check_trainings(trainings, config, variants)
     files = _prediction_files(predictions)
@@ -124,11 +122,11 @@ def _prediction_files(predictions: Names) -> dict[str, Path]:
     return {str(path): path for path in files.values()}
 
 
-def with_dataset(config: Config) -> Config:
+def with_dataset(config: Config, download: Callable[[str, str], Path] = fetch) -> Config:
     """With the files of its `dataset` filled in, after downloading them if need be."""
     data = config.data
     if not data.dataset:
         return config
-    files = files_in(data.dataset if isinstance(data.dataset, Path) else fetch(data.dataset, data.dataset_url))
+    files = files_in(data.dataset if isinstance(data.dataset, Path) else download(data.dataset, data.dataset_url))
     files = {name: getattr(data, name) or path for name, path in files.items()}
     return config.model_copy(update={"data": data.model_copy(update=files)})

@@ -1,19 +1,21 @@
 """What an extraction is asked to do, checked before anything slow is imported or started."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
+from dsre.flows.options import ExtractOptions, ModelOptions
 from dsre.flows.plan import config_path, no_config
 from dsre.storage.journal import trained_configs
-from dsre.storage.workspace import Workspace
-from dsre.tasks.config import explain, load_config, named_inputs
-from dsre.tasks.settings import Config, ExtractSettings, Reading, spacy_folder
+from dsre.storage.readers.files import reading
+from dsre.storage.workspace import Workspace, read_json
+from dsre.storage.writers import FORMATS, check_destination
+from dsre.tasks.config.loading import explain, load_config, named_inputs
+from dsre.tasks.config.schema import Config, ExtractSettings, Reading, spacy_folder
+from dsre.tasks.extraction.select import calibration_of
 from dsre_model.errors import DsreError
 
 _THRESHOLDS = {"min_precision", "min_confidence"}
@@ -28,15 +30,16 @@ class Request:
     rejected: list[Path]
 
 
-def config_for_model(config: str | None, demo: bool, workspace: str, model: str | None, corpus: object) -> Path | None:
+def config_for_model(options: ModelOptions) -> Path | None:
     """Return the config with which a trained model is to be used, or None for the demo.
 
     The demo never stands in for a user's data: nothing of theirs may be named, or trained in the workspace.
     """
-    if path := config_path(config, demo):
+    if path := config_path(options.config, options.demo):
         return path
-    trained = trained_configs(Workspace(Path(workspace).expanduser()))
-    if trained != {None} or corpus or (model and not is_model_name(model)):
+    names_text = isinstance(options, ExtractOptions) and (options.corpus or options.corpus_list)
+    names_model = options.model and not is_model_name(options.model)
+    if names_text or names_model or trained_configs(Workspace(Path(options.workspace).expanduser())) != {None}:
         raise no_config()
     return None
 
@@ -46,18 +49,21 @@ def is_model_name(model: str) -> bool:
     return "/" not in model and not Path(model).expanduser().is_dir()
 
 
-def make_request(path: Path, options: Mapping[str, Any], trust_code: bool) -> Request:
-    """The options that are not None override [extract]. Their paths start from the current folder."""
-    from dsre.storage.writers import FORMATS, check_destination
-    from dsre.tasks.extract import calibration_of
-
-    folder, given = path.absolute().parent, {name: value for name, value in options.items() if value is not None}
+def make_request(path: Path, options: ExtractOptions, is_demo: bool = False) -> Request:
+    """Load the config, with the options in place of [extract]'s settings. Their paths start from the current folder."""
+    folder, given = (
+        path.absolute().parent,
+        options.model_dump(include=set(ExtractSettings.model_fields), exclude_none=True),
+    )
+    if options.corpus_list:
+        with reading(listing := Path(options.corpus_list).expanduser()):
+            given["corpus"] = read_json(listing)
     try:
         typed = ExtractSettings.model_validate(given)
         config = load_config(path, [_seen_from(folder, entry) for entry in typed.corpus])
         kept = config.extract.model_dump(exclude=_THRESHOLDS if _THRESHOLDS & given.keys() else None)
         settings = ExtractSettings.model_validate(kept | given)
-        base = {name: Path.cwd() if name in given else folder for name in ExtractSettings.model_fields}
+        base = {name: Path.cwd() if name in given or is_demo else folder for name in ExtractSettings.model_fields}
         ner = settings.ner and spacy_folder(settings.ner, base["ner"])
     except ValidationError as error:
         raise DsreError(explain(error)) from error
@@ -81,7 +87,7 @@ def make_request(path: Path, options: Mapping[str, Any], trust_code: bool) -> Re
         [*named_inputs(path), *(Path(entry).expanduser() for entry in typed.corpus), *rejected],
     )
     if model and (local := base["model"] / Path(model).expanduser()).is_dir():
-        calibration_of(local, trust_code)
+        calibration_of(local, options.trust_code)
         model = str(local)
     check_destination(
         out, FORMATS, [*inputs, *(Path(each) for each in (ner, model) if each and not is_model_name(each))]

@@ -10,7 +10,7 @@ from dsre.storage.readers.drops import Drops
 from dsre.storage.readers.labels import read_label_map
 from dsre.storage.readers.mentions import read_mentions
 from dsre.storage.workspace import MANIFEST, folder_digests, intact_manifest, publishing, write_json
-from dsre_model.errors import DsreError, split_credentials
+from dsre_model.errors import DownloadError, DsreError, split_credentials
 from dsre_model.progress import Progress, log
 from dsre_model.schema import FORMAT_VERSION
 
@@ -82,7 +82,9 @@ def _download(url: str, path: Path, rows: int | None, credentials: tuple[str, st
         _verify(path, rows)
     except (requests.RequestException, DsreError) as error:
         cause = str(error).splitlines()[0].replace(str(path), path.name).rstrip(".")
-        raise DsreError(f"The download of {url} failed: {cause}.\n{remedy}") from error
+        is_refused = isinstance(error, requests.HTTPError) and error.response.status_code < 500
+        kind = DsreError if is_refused or isinstance(error, DsreError) else DownloadError
+        raise kind(f"The download of {url} failed: {cause}.\n{remedy}") from error
 
 
 def _verify(path: Path, rows: int | None) -> None:

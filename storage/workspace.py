@@ -18,6 +18,8 @@ from filelock import FileLock
 from dsre_model.errors import DsreError
 from dsre_model.schema import FORMAT_VERSION, check_format_version
 
+Place = str | os.PathLike[str]
+
 DEFAULT_WORKSPACE = "dsre-workspace"
 MANIFEST = "manifest.json"
 STAMP = "workspace.json"
@@ -71,7 +73,7 @@ class Workspace:
     root: Path
 
     @classmethod
-    def open(cls, folder: str | Path) -> "Workspace":
+    def open(cls, folder: Place) -> "Workspace":
         """Create it if need be."""
         workspace = cls(Path(folder).expanduser().resolve())
         if odd := re.search(r"\?|%[0-9A-Fa-f]{2}", str(workspace.root)):  # the databases are opened by URL
@@ -89,7 +91,7 @@ class Workspace:
         return workspace
 
     @classmethod
-    def existing(cls, folder: str | os.PathLike[str]) -> "Workspace":
+    def existing(cls, folder: Place) -> "Workspace":
         """Open it only if it is one already."""
         if not (Path(folder).expanduser() / STAMP).is_file():
             raise DsreError(f"{folder} is not a workspace.\nGive its folder as --workspace.")

@@ -1,0 +1,1 @@
+"""The stages: plain functions from paths and settings to a folder."""

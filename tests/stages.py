@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import polars as pl
 
+from dsre.flows.data_steps import opened_steps
 from dsre.flows.plan import with_dataset
-from dsre.flows.stages import Stages
-from dsre.storage.workspace import Workspace, read_json
-from dsre.tasks.config import load_config
-from dsre.tasks.settings import RunSettings
+from dsre.storage.workspace import read_json
+from dsre.tasks.config.loading import load_config
+from dsre.tasks.config.schema import RunSettings
 from dsre_model.schema import MENTIONS, read_table
 
 
@@ -29,7 +29,9 @@ def configured(folder, **sections):
 
 def stages_in(workspace):
     """In this process, so that a test's patches hold."""
-    return Stages(Workspace.open(workspace), "full", in_prefect=False, settings=RunSettings(workers=1))
+    with opened_steps(workspace, "full", None) as steps:
+        steps.settings = RunSettings(workers=1)
+        return steps
 
 
 def read_inputs(folder, **sections):

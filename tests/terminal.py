@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import psutil
 
-from dsre.flows.addresses import free_port
+from dsre.flows.servers.addresses import free_port
 from dsre.storage.demo import write_demo
 from dsre.storage.workspace import file_digest, folder_digests
 

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from dsre_model.baselines.settings import BASELINE_PRESETS
+from dsre_model.evaluation.metrics import Curve, correct_candidates, facts_of
 from dsre_model.features.words import WordFeaturiser, embedding_table
-from dsre_model.metrics import Curve, correct_candidates, facts_of
 from dsre_model.model import Model
 from dsre_model.schema import MENTIONS, write_table
-from dsre_model.settings import ENSEMBLE_PRESETS, PRESETS
+from dsre_model.settings import FUSION_PRESETS, PAPER_PRESETS
 
 RELATIONS = ["born_in", "lives_in", "works_for"]
 FILLERS = [f"w{number}" for number in range(12)]
@@ -49,7 +49,7 @@ def random_bags(seed, **options):
 
 def toy_model(preset="rank-cost", word_size=6, **settings):
     vectors = np.random.default_rng(0).normal(size=(len(FEATURISER.words), word_size))
-    chosen = (PRESETS | ENSEMBLE_PRESETS | BASELINE_PRESETS)[preset]
+    chosen = (PAPER_PRESETS | FUSION_PRESETS | BASELINE_PRESETS)[preset]
     small = {"filters": 8, "device": "cpu", "epochs": 2, "min_steps_per_epoch": 5, "members": 2, "hidden_size": 32}
     defaults = {name: value for name, value in small.items() if hasattr(chosen, name)}
     return Model.untrained(FEATURISER, embedding_table(vectors), RELATIONS, replace(chosen, **defaults | settings))

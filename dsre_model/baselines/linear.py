@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from dsre_model.baselines.settings import BaselineSettings
+from dsre_model.evaluation.metrics import correct_candidates, facts_of
 from dsre_model.features.bags import singles
 from dsre_model.features.sparse import SparseBags, common_features, sparse_bags
-from dsre_model.metrics import correct_candidates, facts_of
-from dsre_model.training import Lesson
+from dsre_model.training.loop import Lesson
 
 
 class LinearLearner(ABC):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from dsre_model.compiled import compiled
+from dsre_model.kernels.compiled import compiled
 
 _FIRST_SQUARES = 0.1  # so that a feature's first, tiny gradient takes no full step
 

@@ -14,9 +14,9 @@ from scipy.special import expit, log_softmax
 from dsre_model.baselines.linear import LinearLearner
 from dsre_model.baselines.logistic import LogisticRegression
 from dsre_model.baselines.settings import BaselineSettings
-from dsre_model.compiled import compiled
 from dsre_model.features.sparse import SparseBags
-from dsre_model.training import Lesson
+from dsre_model.kernels.compiled import compiled
+from dsre_model.training.loop import Lesson
 
 _PASSES = 2  # over its mentions, each time a mention classifier is trained
 _AT_LEAST_ONE = 5.0  # the first bag classifiers' logit for a relation that is present; its negative if not

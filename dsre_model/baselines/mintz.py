@@ -9,7 +9,7 @@ from scipy.special import softmax
 from dsre_model.baselines.linear import LinearLearner
 from dsre_model.baselines.logistic import LogisticRegression
 from dsre_model.features.sparse import SparseBags
-from dsre_model.training import Lesson
+from dsre_model.training.loop import Lesson
 
 
 class Mintz(LinearLearner):

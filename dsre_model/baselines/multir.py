@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from dsre_model.baselines.linear import LinearLearner
-from dsre_model.compiled import compiled
 from dsre_model.features.sparse import SparseBags
-from dsre_model.training import Lesson
+from dsre_model.kernels.compiled import compiled
+from dsre_model.training.loop import Lesson
 
 
 class MultiR(LinearLearner):

@@ -2,22 +2,23 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import ClassVar, Literal, get_args
 
-from dsre_model.settings import require
+from dsre_model.settings import Settings, require
 
 LearnerName = Literal["mintz", "multir", "miml"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class BaselineSettings:
+class BaselineSettings(Settings):
+    kind: ClassVar[str] = "baseline"
+
     learner: LearnerName
     epochs: int = 10  # for miml, rounds of EM
     min_feature_count: int = 2  # in the training mentions
     max_features: int = 150_000  # the most frequent; each takes 4 bytes a relation
     learning_rate: float = 0.1  # AdaGrad's; multir, a perceptron, has none
     folds: int = 3  # miml labels a mention with a classifier that was trained on the other folds
-    seed: int = 0
 
     def __post_init__(self) -> None:
         require(self.learner in get_args(LearnerName), f"learner must be one of {', '.join(get_args(LearnerName))}")

@@ -55,9 +55,9 @@ class PiecewiseCNN(nn.Module):
         """(mentions, size)."""
         weights = (self.words if words is None else words, self.heads, self.tails, self.filters, self.bias)
         if uses_kernels(self.bias):
-            from dsre_model.encoders import kernels
+            from dsre_model.kernels.encode import encode as fused_encode
 
-            return kernels.encode(sentences, *weights)
+            return fused_encode(sentences, *weights)
         return encode(sentences, *weights)
 
 

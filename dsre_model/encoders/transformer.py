@@ -3,7 +3,6 @@ each comes out as."""
 
 import os
 from collections.abc import Iterator
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from dsre_model.batches import Ranges, Sentences
-from dsre_model.errors import DsreError
+from dsre_model.errors import DownloadError, DsreError
 from dsre_model.features.words import FIRST_WORD, MAX_DISTANCE
 from dsre_model.settings import NetworkSettings
 
@@ -30,13 +29,15 @@ def pretrained(kind: str, source: str | Path, **options: Any) -> Any:
         )
     # Or, for a model without safetensors, it asks a web service to open a pull request on the model's repository.
     os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
-    library = import_module("transformers")
+    import transformers as library
+
     library.utils.logging.disable_progress_bar()
     options |= {"use_safetensors": True, "dtype": torch.float32} if kind == "AutoModel" else {}
     try:
         loaded = getattr(library, kind).from_pretrained(source, trust_remote_code=False, **options)
     except (OSError, ValueError) as error:
-        raise DsreError(
+        kind_of_error = DownloadError if "connect" in str(error).lower() else DsreError
+        raise kind_of_error(
             f"The transformer {source} cannot be loaded: {str(error).strip().splitlines()[0]}\n"
             "Give the name of an encoder on Hugging Face with safetensors weights, or a folder that holds one."
         ) from error
@@ -57,8 +58,9 @@ class Transformer(nn.Module):
         self.settings, self.tokenizer = settings, pretrained("AutoTokenizer", settings.transformer)
         config = pretrained("AutoConfig", settings.transformer)
         # On a CPU, plain attention and no dropout inside make a step two thirds faster.
-        build = import_module("transformers").AutoModel.from_config
-        self.model = build(config, dtype=torch.float32, attn_implementation="eager").eval()
+        from transformers import AutoModel
+
+        self.model = AutoModel.from_config(config, dtype=torch.float32, attn_implementation="eager").eval()
         self.model.get_input_embeddings().requires_grad_(False)
         self.markers = [self.tokenizer.encode(f" {marker}", add_special_tokens=False)[-1] for marker in _MARKERS]
         wrapped = self.tokenizer.encode("a")

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from dsre_model.features.keys import end_keys, pair_keys, places_in
 from dsre_model.features.lists import concatenated_ranges, offsets_of
-from dsre_model.features.path_kernel import ROLES, between, volumes
+from dsre_model.kernels.paths import ROLES, between, volumes
 
 _TWO_HOPS, _THREE_HOPS = ROLES + 1, (ROLES + 1) ** 2  # where those kinds of path begin
 _FEWEST_PAIRS = (3, 20)  # of training, for a kind of two or of three hops to be learnt

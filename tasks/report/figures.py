@@ -1,27 +1,37 @@
 """Pictures of precision-recall curves and of training."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
-from cycler import cycler
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from dsre.storage.workspace import read_json
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")  # safe for the colour-blind
-_STYLES = cycler(linestyle=["-", "--", ":", "-."]) * cycler(color=_COLOURS)
+_LINES = ("-", "--", ":", "-.")
 _RECALLS = np.linspace(0, 1, 1001)
 
 
+def new_figure(width: float, height: float) -> Figure:
+    from matplotlib.figure import Figure  # slow to import, which a cached run is spared
+
+    return Figure(figsize=(width, height), layout="constrained")
+
+
 def panels(title: str, count: int) -> tuple[Figure, Sequence[Axes]]:
-    figure = Figure(figsize=(7, 4.6) if count == 1 else (4.2 * count, 4.2), layout="constrained")
+    figure = new_figure(7, 4.6) if count == 1 else new_figure(4.2 * count, 4.2)
     figure.suptitle(title, parse_math=False, fontsize=11)
     row = figure.subplots(1, count, squeeze=False, sharey=True)[0]
     for axes in row:
-        axes.set_prop_cycle(_STYLES)
+        axes.set_prop_cycle(linestyle=np.repeat(_LINES, len(_COLOURS)).tolist(), color=_COLOURS * len(_LINES))
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
     return figure, list(row)

@@ -16,7 +16,7 @@ def load(
     trust_code: bool = False,
 ) -> "Extractor":
     """From a model's folder, or from models:/NAME@ALIAS in the MLflow of MLFLOW_TRACKING_URI or of the workspace."""
-    from dsre.storage.registry import fetched, is_uri
+    from dsre.storage.mlflow.models import fetched, is_uri
     from dsre.storage.workspace import DEFAULT_WORKSPACE, STAMP, Workspace, users_tracking_uri
     from dsre.tasks.serving.extractor import Extractor
     from dsre_model.errors import DsreError

@@ -42,7 +42,7 @@ class RelationFinder:
         ner_types: dict[str, str] | None,
         trust_code: bool,
     ) -> None:
-        from dsre.tasks.settings import NER_TYPES
+        from dsre.tasks.config.schema import NER_TYPES
 
         self.arguments, self.process = (model, min_confidence, workspace, ner_types, trust_code), os.getpid()
         self.extractor = load(model, workspace=workspace, trust_code=trust_code)

@@ -12,9 +12,9 @@ import polars as pl
 
 from dsre.storage.readers.documents import paragraphs_of_text
 from dsre.storage.readers.kb import ENTITY_TABLE
-from dsre.tasks.facts import NO_CANDIDATES, Bags
-from dsre.tasks.mentions import SENTENCES, Mention, mention_tables, pack, unnested, unpacked, without_repeats
-from dsre.tasks.settings import Reading
+from dsre.tasks.config.schema import Reading
+from dsre.tasks.data.mentions import SENTENCES, Mention, mention_tables, pack, unnested, unpacked, without_repeats
+from dsre.tasks.extraction.evidence import NO_CANDIDATES, Bags
 from dsre.tasks.text.characters import fold
 from dsre.tasks.text.names import NAMES, name_table
 from dsre.tasks.text.passages import Passage, Tally

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dsre.storage.registry import OUTPUTS, as_served_error
+from dsre.storage.mlflow.models import OUTPUTS, as_served_error
 from dsre.tasks.serving.extractor import Extractor
 from dsre_model.errors import DsreError
 

@@ -1,0 +1,1 @@
+"""The steps from a document to tokens, spans, entities and pairs."""

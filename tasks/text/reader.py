@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import polars as pl
 
-from dsre.tasks.mentions import UNLABELLED, pack_column
-from dsre.tasks.settings import Reading
-from dsre.tasks.splits import pair_draws
+from dsre.tasks.config.schema import Reading
+from dsre.tasks.data.mentions import UNLABELLED, pack_column
+from dsre.tasks.data.splits import pair_draws
 from dsre.tasks.text.finder import Found, MentionFinder, Stranger
 from dsre.tasks.text.language import Tokeniser
 from dsre.tasks.text.names import Names

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from dsre.storage.workspace import read_json, write_json
-from dsre.tasks.settings import Reading
+from dsre.tasks.config.schema import Reading
 from dsre_model.errors import model_file
 
 READING = "reading.json"

@@ -4,9 +4,9 @@ import tomllib
 
 from terminal import command
 
-from dsre.flows.check import check
-from dsre.tasks.settings import Config
-from dsre.tasks.variants import choose_trainings
+from dsre.flows.cli.check import check
+from dsre.tasks.config.schema import Config
+from dsre.tasks.config.trainings import choose_trainings
 
 
 def lin(head, tail, relation="r", sentence=None):

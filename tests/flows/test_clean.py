@@ -3,8 +3,9 @@ from contextlib import suppress
 import pytest
 from terminal import command
 
-from dsre.flows.clean import clean
-from dsre.flows.stages import opened_stages
+from dsre.flows.cli.clean import clean
+from dsre.flows.data_steps import opened_steps
+from dsre.tasks.report.compare import plot_curves
 from dsre_model.errors import DsreError
 
 
@@ -16,9 +17,9 @@ def ran(tmp_path, write):
     def ran(name, config="a.toml", fails=False):
         with (
             suppress(KeyboardInterrupt),
-            opened_stages(str(tmp_path / "w"), "full", tmp_path / config, in_prefect=False) as stages,
+            opened_steps(str(tmp_path / "w"), "full", tmp_path / config) as stages,
         ):
-            folder = stages.run("compare", curves=curves, data_name=name).folder
+            folder = stages.run(plot_curves.job(curves=curves, data_name=name)).folder
             if fails:
                 raise KeyboardInterrupt
         return folder

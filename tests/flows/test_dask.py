@@ -10,7 +10,7 @@ import psutil
 import pytest
 from terminal import BIN, command, dsre_json, environment, outputs, write_project
 
-from dsre.flows.addresses import free_port
+from dsre.flows.servers.addresses import free_port
 
 
 @contextmanager

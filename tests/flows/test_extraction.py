@@ -18,10 +18,11 @@ from polars.testing import assert_frame_equal
 from stages import read_inputs
 from terminal import BIN, SCHEDULE, SMALL_MODELS, api, command, dsre_json, environment, until
 
-from dsre.flows.addresses import answers, free_port
+from dsre.flows.data_steps import opened_steps
 from dsre.flows.extraction import extract
+from dsre.flows.options import ExtractOptions
 from dsre.flows.request import make_request
-from dsre.flows.stages import opened_stages
+from dsre.flows.servers.addresses import answers, free_port
 from dsre.storage.demo import states, write_demo
 from dsre.tasks.serving import load
 from dsre_model.errors import DsreError
@@ -36,8 +37,8 @@ def extracted(first, folder):
     """In this process and without the servers. Returns the counts and the Parquet file's rows."""
 
     def extracted(model="dsre", force=False, **options):
-        request = make_request(folder / "dsre.toml", options, trust_code=False)
-        with opened_stages("dsre-workspace", "extract", folder / "dsre.toml", force, in_prefect=False) as stages:
+        request = make_request(folder / "dsre.toml", ExtractOptions(**options))
+        with opened_steps("dsre-workspace", "extract", folder / "dsre.toml", force) as stages:
             stages.settings = request.config.run
             result, counts = extract(stages, request, Path(first["models"][model]["model"]), trust_code=False)
         return result | counts, pl.DataFrame(read_table(request.out)) if request.out.suffix == ".parquet" else None
@@ -172,7 +173,7 @@ def test_a_corpus_without_a_pair_gives_an_empty_table(extracted, write):
 )
 def test_a_mistake_is_found_before_any_work(folder, options, message):
     with pytest.raises(DsreError, match=message):
-        make_request(folder / "dsre.toml", options, trust_code=False)
+        make_request(folder / "dsre.toml", ExtractOptions(**options))
 
 
 def recogniser():

@@ -11,10 +11,10 @@ import pytest
 from mlflow import MlflowClient
 from terminal import BIN, alive, api, command, dsre_json, environment, outputs, until, write_project
 
-from dsre.flows.addresses import free_port
-from dsre.flows.clean import clean
+from dsre.flows.cli.clean import clean
 from dsre.flows.launch import run
-from dsre.storage import tracking
+from dsre.flows.servers.addresses import free_port
+from dsre.storage.mlflow import runs as tracking
 from dsre_model.errors import DsreError
 
 RUN = "run --models rank-cost,dsre"

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from terminal import api, command, dsre_json, until
 
-from dsre.storage import tracking
+from dsre.storage.mlflow import runs as tracking
 from dsre_model.errors import DsreError
 
 FACT = ["head_id", "relation", "tail_id"]

@@ -16,8 +16,9 @@ from stages import stages_in
 from terminal import environment
 
 import dsre_model
-from dsre.storage.tracking import open_client
+from dsre.storage.mlflow.runs import open_client
 from dsre.storage.workspace import Workspace
+from dsre.tasks.data.demo import generate_demo
 from dsre.tasks.serving import load
 from dsre.tasks.serving.pyfunc import ServedModel
 from dsre_model.errors import DsreError
@@ -86,7 +87,7 @@ def test_the_kernels_run_with_nowhere_to_cache_them(tmp_path):
 import pkgutil, numpy, dsre_model
 for module in pkgutil.walk_packages(dsre_model.__path__, "dsre_model."):
     __import__(module.name)
-print(dsre_model.__file__, dsre_model.features.path_kernel.volumes(numpy.array([0, 1, 2]), numpy.array([1, 0])))
+print(dsre_model.__file__, dsre_model.kernels.paths.volumes(numpy.array([0, 1, 2]), numpy.array([1, 0])))
 """
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], "/dev/null/none") | {"NUMBA_CACHE_DIR": ""}
     assert str(package) in python(tmp_path, code, **nowhere)
@@ -119,11 +120,11 @@ def test_only_a_full_disk_is_blamed_on_a_full_disk(tmp_path, monkeypatch, error,
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr("dsre.tasks.demo.write_demo", fail)
+    monkeypatch.setattr("dsre.tasks.data.demo.write_demo", fail)
     with pytest.raises(DsreError) as in_stage:
-        stages_in(tmp_path).run("demo")
+        stages_in(tmp_path).run(generate_demo.job())
     code = f"""
-from dsre.flows import cli
+from dsre.flows.cli import commands as cli
 def fail(): raise {error!r}
 cli.app = fail
 try: cli.main()

@@ -3,8 +3,8 @@ import socket
 import pytest
 from terminal import command
 
-from dsre.flows.addresses import free_port
-from dsre.flows.announcement import announced, announced_port
+from dsre.flows.servers.addresses import free_port
+from dsre.flows.servers.announcement import announced, announced_port
 from dsre_model.errors import DsreError
 
 

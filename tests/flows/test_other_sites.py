@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import pytest
 from terminal import api
 
-from dsre.flows.addresses import free_port
-from dsre.flows.prefect_server import own_server
+from dsre.flows.servers.addresses import free_port
+from dsre.flows.servers.prefect_server import own_server
 from dsre.storage.workspace import Workspace
 
 NEW_FLOW, NEW_EXPERIMENT = "/api/flows/", "/ajax-api/2.0/mlflow/experiments/create"

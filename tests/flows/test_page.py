@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dsre.tasks.page import page
+from dsre.tasks.report.page import render_report
 
 HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(2)>\"'=1+1"
 
@@ -73,7 +73,7 @@ def test_a_users_names_stay_text(first, opened, tmp_path):
     )
     options = {"val_aucs": {}, "with_kb": [], "intervals": intervals, "report": report, "title": HOSTILE}
     options |= {"failed": {HOSTILE: HOSTILE}, "notes": [HOSTILE]}
-    page(evaluated={"dsre": {"dsre": evaluated}}, **options, output=tmp_path)
+    render_report(evaluated={"dsre": {"dsre": evaluated}}, **options, output=tmp_path)
     tab = opened(tmp_path / "report.html")
     assert (
         tab.title() == tab.locator("h1").inner_text() == tab.locator("article mark.head").first.inner_text() == HOSTILE

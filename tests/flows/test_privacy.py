@@ -7,8 +7,8 @@ from base64 import b64encode
 import pytest
 from terminal import command, dsre_json
 
-from dsre.flows.addresses import free_port
-from dsre.flows.check import check
+from dsre.flows.cli.check import check
+from dsre.flows.servers.addresses import free_port
 
 PASSWORD = "hunter2"
 
@@ -68,7 +68,7 @@ def test_the_password_still_reaches_prefect(up):
     from prefect.client.orchestration import get_client
     from prefect.settings import temporary_settings
 
-    from dsre.flows.prefect_server import users_server
+    from dsre.flows.servers.prefect_server import users_server
 
     url = up.prefect.replace("//", "//me:p%40ss@") + "/api"
     with temporary_settings({"api.url": url}), users_server(), get_client(sync_client=True) as client:

@@ -15,7 +15,7 @@ from dsre_model.baselines.miml import fit_bag_classifiers, infer
 from dsre_model.baselines.multir import explain
 from dsre_model.baselines.settings import BASELINE_PRESETS, BaselineSettings
 from dsre_model.features.sparse import common_features, sparse_bags
-from dsre_model.training import Lesson
+from dsre_model.training.loop import Lesson
 
 BORN, LIVES, WORKS = RELATIONS
 every_learner = pytest.mark.parametrize("name", LEARNERS)

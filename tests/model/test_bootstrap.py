@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from dsre_model.bootstrap import Ranking, over_seeds, pair_weights, summary
-from dsre_model.metrics import MEAN_PRECISION, PRECISION_AT, UNRANKED, Curve
+from dsre_model.evaluation.bootstrap import Ranking, over_seeds, pair_weights, summary
+from dsre_model.evaluation.metrics import MEAN_PRECISION, PRECISION_AT, UNRANKED, Curve
 
 
 def ranking(scores, correct, facts):

@@ -9,10 +9,10 @@ from toy import FEATURISER, RELATIONS, auc, mention, random_bags, random_mention
 
 import dsre_model
 from dsre_model.devices import plain_torch
+from dsre_model.evaluation.metrics import facts_of
 from dsre_model.features.graph import Graph
 from dsre_model.features.keys import end_keys
-from dsre_model.features.path_kernel import ROLES
-from dsre_model.metrics import facts_of
+from dsre_model.kernels.paths import ROLES
 from dsre_model.schema import FACTS
 
 

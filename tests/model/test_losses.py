@@ -5,7 +5,7 @@ import torch
 from toy import RELATIONS, random_bags, toy_model, whole
 
 from dsre_model.losses import RankingLoss, SoftmaxLoss, relation_penalty
-from dsre_model.settings import PRESETS, ModelSettings
+from dsre_model.settings import PAPER_PRESETS, PaperSettings
 
 # One bag, labelled {1, 2}, of the classes NA, 1, 2, 3. Row c holds the scores of r^c.
 SCORES = torch.tensor([[-0.5, 2.5, 1.5, 0.0], [0.5, 2.0, 3.0, -1.0]])
@@ -14,7 +14,7 @@ LABEL_SETS = torch.tensor([[False, True, True, False]] * 2)
 
 # Every preset, and every setting that changes a formula.
 VARIANTS = [
-    *((preset, {}) for preset in PRESETS),
+    *((preset, {}) for preset in PAPER_PRESETS),
     ("rank-cost", {"hinge": True, "attention_scale": 0.5}),
     ("rank-cost", {"extraction": "separated", "relation_penalty": False, "na_weight": 0.1}),
     ("rank-cost", {"encoder": "cnn", "selector": "max"}),
@@ -24,7 +24,7 @@ VARIANTS = [
 
 
 def ranking_loss(scores, labels, label_sets, na_weight, tie_weight):
-    return RankingLoss(ModelSettings(na_weight=na_weight, tie_weight=tie_weight))(scores, labels, label_sets)
+    return RankingLoss(PaperSettings(na_weight=na_weight, tie_weight=tie_weight))(scores, labels, label_sets)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_an_na_bag_by_hand(na_weight, expected):
 
 
 def test_softmax_loss_by_hand():
-    loss = SoftmaxLoss(ModelSettings())(torch.tensor([[1.0, 2.0, 5.0]]).log(), torch.tensor([1]), None)
+    loss = SoftmaxLoss(PaperSettings())(torch.tensor([[1.0, 2.0, 5.0]]).log(), torch.tensor([1]), None)
     assert loss.item() == pytest.approx(math.log(4))
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from dsre_model.metrics import UNRANKED, Curve, correct_candidates, hits_at
+from dsre_model.evaluation.metrics import UNRANKED, Curve, correct_candidates, hits_at
 
 
 def curve(scores, correct, facts):

@@ -14,9 +14,9 @@ import dsre_model
 from dsre_model.batches import Sizes
 from dsre_model.devices import plain_torch
 from dsre_model.errors import DsreError
-from dsre_model.passes import shuffled_batches
-from dsre_model.settings import PRESETS
-from dsre_model.steps import ReplayedStep, Step
+from dsre_model.papers.steps import ReplayedStep, Step
+from dsre_model.settings import PAPER_PRESETS
+from dsre_model.training.passes import shuffled_batches
 
 
 def loss_and_gradients(model, bags, resize=lambda sizes: sizes):
@@ -34,7 +34,7 @@ def test_small_data_converges_by_repeated_passes(preset, device):
         return auc(model, random_bags(1, pairs=100))
 
     assert trained(0) < 0.6
-    assert trained(PRESETS[preset].min_steps_per_epoch) > 0.75
+    assert trained(PAPER_PRESETS[preset].min_steps_per_epoch) > 0.75
 
 
 def test_the_seed_alone_decides_the_result(device):
@@ -80,7 +80,7 @@ def test_mentions_are_counted_as_often_as_they_are_encoded():
     assert toy_model("pcnn-att").fit(bags).epochs[0].mentions == 5 * sum(n * labels for n, labels in sizes)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", PAPER_PRESETS)
 def test_a_bag_scores_the_same_alone_and_in_a_batch(preset, device):
     model, bags = toy_model(preset, device=device), random_bags(2)
     alone = np.vstack([model.score_bags(bags.slice(row, 1)) for row in range(len(bags))])
@@ -135,7 +135,7 @@ def test_settings_and_schemas_import_no_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", PAPER_PRESETS)
 def test_filling_a_batch_to_a_larger_shape_changes_nothing(preset, device):
     model, bags = toy_model(preset, dropout=0, device=device), random_bags(4)
     exact = loss_and_gradients(model, bags)
@@ -144,7 +144,7 @@ def test_filling_a_batch_to_a_larger_shape_changes_nothing(preset, device):
     torch.testing.assert_close(filled, exact)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", PAPER_PRESETS)
 def test_the_gpu_agrees_with_the_cpu(preset, gpu):
     bags = random_bags(4, pairs=100, longest=80)
     models = [toy_model(preset, dropout=0, filters=230, word_size=50, device=device) for device in ("cpu", gpu)]
@@ -152,7 +152,7 @@ def test_the_gpu_agrees_with_the_cpu(preset, gpu):
     np.testing.assert_allclose(*(model.score_bags(bags) for model in models), atol=1e-5)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", PAPER_PRESETS)
 def test_replayed_steps_equal_plain_ones(preset, gpu):
     def weights(kind):
         model = toy_model(preset, dropout=0, batch_size=7, device=gpu)

@@ -7,8 +7,8 @@ import pytest
 from formats import article, named, tar, triple, workbook
 from stages import read_inputs, read_kb
 
-import dsre.tasks.align
-import dsre.tasks.kb  # noqa: F401  (so that every reader is imported before it is patched)
+import dsre.tasks.data.align
+import dsre.tasks.data.kb  # noqa: F401  (so that every reader is imported before it is patched)
 from dsre_model.errors import DsreError
 
 

@@ -1,4 +1,4 @@
-from dsre.storage.tracking import Tracker
+from dsre.storage.mlflow.runs import Tracker
 from dsre.storage.workspace import Workspace
 
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from dsre.flows.data_steps import opened_steps
 from dsre.flows.extraction import extract
 from dsre.flows.history import history
-from dsre.flows.models import model_folder
+from dsre.flows.model_choice import model_folder
+from dsre.flows.options import ExtractOptions
 from dsre.flows.request import make_request
-from dsre.flows.stages import opened_stages
 
 FACT = ["head_id", "relation", "tail_id"]
 
@@ -28,8 +29,8 @@ def facts_in(path):
 
 def new_facts(out):
     """Every candidate that the KB lacks and the project has not reported, by the project's own best model."""
-    request = make_request(Path("dsre.toml"), {"out": out, "new_only": True, "min_confidence": 0}, trust_code=False)
-    with opened_stages("dsre-workspace", "extract", Path("dsre.toml"), in_prefect=False) as stages:
+    request = make_request(Path("dsre.toml"), ExtractOptions(**{"out": out, "new_only": True, "min_confidence": 0}))
+    with opened_steps("dsre-workspace", "extract", Path("dsre.toml")) as stages:
         stages.use(request.config)
         with model_folder(None, stages, trust_code=False) as model:
             extract(stages, request, model, trust_code=False)

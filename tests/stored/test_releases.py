@@ -8,10 +8,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import dsre_model
-from dsre.flows.clean import clean
-from dsre.storage.tracking import open_client
+from dsre.flows.cli.clean import clean
+from dsre.storage.mlflow.runs import open_client
 from dsre.storage.workspace import Workspace, intact_manifest, read_json
-from dsre.tasks.extract import calibration_of
+from dsre.tasks.extraction.select import calibration_of
 from dsre.tasks.serving import load
 from dsre_model.errors import DsreError
 from dsre_model.schema import FORMAT_VERSION, PREDICTIONS, read_table, write_table

@@ -8,7 +8,7 @@ from stages import read_inputs
 
 from dsre.storage.demo import write_demo
 from dsre.storage.workspace import folder_digests
-from dsre.tasks.splits import pair_draws
+from dsre.tasks.data.splits import pair_draws
 from dsre_model.errors import DsreError
 
 
@@ -128,10 +128,10 @@ def test_row_order_file_splitting_and_chunk_sizes_change_nothing(run, run_demo, 
     lines, cut = shuffled("articles.jsonl", 0), rng.randrange(1, 200)
     parts = write("a.jsonl", "\n".join(lines[:cut])), write("b.jsonl.gz", "\n".join(lines[cut:]))
     kb, entities = (write(name, "\n".join(shuffled(name, 1))) for name in ("triples.tsv", "entities.tsv"))
-    monkeypatch.setattr("dsre.tasks.spill._ROWS_PER_CHUNK", rng.randrange(200, 900))
-    monkeypatch.setattr("dsre.tasks.align._ROWS_AT_ONCE", rng.randrange(900, 2000))
+    monkeypatch.setattr("dsre.tasks.data.spill._ROWS_PER_CHUNK", rng.randrange(200, 900))
+    monkeypatch.setattr("dsre.tasks.data.align._ROWS_AT_ONCE", rng.randrange(900, 2000))
     monkeypatch.setattr("dsre.tasks.text.reader._MENTIONS_AT_ONCE", rng.randrange(300, 900))
-    monkeypatch.setattr("dsre.tasks.boundaries._SMALLEST_SHARD", rng.randrange(10_000, 40_000))
+    monkeypatch.setattr("dsre.tasks.data.boundaries._SMALLEST_SHARD", rng.randrange(10_000, 40_000))
     found = run(kb, *parts, entities=entities, max_na_ratio=2)
     assert all(getattr(found, name).equals(getattr(expected, name)) for name in ("mentions", "kb", "test_facts"))
     assert all(found.report[name] == expected.report[name] for name in ("splits", "relations", "overlap"))

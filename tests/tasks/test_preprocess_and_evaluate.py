@@ -7,13 +7,13 @@ import pytest
 from toy import FEATURISER, RELATIONS, mention, random_bags, random_mentions, toy_model, write_test_mentions
 
 from dsre.storage.workspace import folder_digests, read_json
-from dsre.tasks.evaluate import evaluate
-from dsre.tasks.held_out import HeldOut
-from dsre.tasks.preprocess import preprocess
-from dsre.tasks.settings import PreprocessSettings
+from dsre.tasks.config.schema import PreprocessSettings
+from dsre.tasks.evaluation.evaluate import evaluate
+from dsre.tasks.evaluation.held_out import HeldOut
+from dsre.tasks.training.preprocess import preprocess
 from dsre_model.errors import DsreError
+from dsre_model.evaluation.metrics import Curve, correct_candidates, facts_of
 from dsre_model.features import bags as fewer
-from dsre_model.metrics import Curve, correct_candidates, facts_of
 from dsre_model.schema import BAGS, FACTS, MENTIONS, read_table, write_table
 
 

@@ -8,11 +8,11 @@ from toy import random_bags, toy_model
 
 from dsre.flows.experiments import EXPERIMENTS, choose_experiments, variants_of
 from dsre.storage.workspace import read_json
+from dsre.tasks.config.trainings import choose_trainings
 from dsre.tasks.report.experiment import Claim, Experiment
+from dsre.tasks.report.reproduce import reproduce
 from dsre.tasks.report.tables import Spread, Table
-from dsre.tasks.reproduce import reproduce
-from dsre.tasks.ties import ties
-from dsre.tasks.variants import choose_trainings
+from dsre.tasks.report.ties import plot_ties
 from dsre_model.errors import DsreError
 from dsre_model.schema import BAGS, write_table
 
@@ -80,7 +80,7 @@ def test_ties_count_shared_pairs_and_compare_embeddings(tmp_path):
     model = toy_model(filters=1)
     model.learner.network.relations.data.numpy()[:] = [[9, 9, 9], [1, 0, 0], [3, 4, 0], [0, 0, 2]]
     model.save(tmp_path)
-    ties(model=tmp_path, train_bags=tmp_path / "bags.parquet", title="$_$", output=tmp_path)
+    plot_ties(model=tmp_path, train_bags=tmp_path / "bags.parquet", title="$_$", output=tmp_path)
     found = read_json(tmp_path / "ties.json")
     assert found["shares"] == [[1, 0.5, 0], [1, 1, 0], [0, 0, 1]]
     np.testing.assert_allclose([found["mean_cosine_of_tied"], found["mean_cosine_of_untied"]], [0.6, 0], atol=1e-6)

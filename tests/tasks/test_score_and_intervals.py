@@ -7,11 +7,11 @@ import pytest
 from toy import RELATIONS, random_bags, random_mentions, toy_model, write_test_mentions
 
 from dsre.storage.workspace import read_json, write_json
-from dsre.tasks.evaluate import evaluate
-from dsre.tasks.intervals import intervals
-from dsre.tasks.score import score
+from dsre.tasks.evaluation.evaluate import evaluate
+from dsre.tasks.evaluation.intervals import bootstrap_intervals
+from dsre.tasks.evaluation.score import score_predictions
 from dsre_model.errors import DsreError
-from dsre_model.metrics import correct_candidates, facts_of
+from dsre_model.evaluation.metrics import correct_candidates, facts_of
 from dsre_model.schema import BAGS, FACTS, PREDICTIONS, read_table, write_table
 
 TEST_BAGS = random_bags(0, pairs=200)
@@ -38,7 +38,13 @@ def scored(run, tmp_path, write):
 
     def scored(*rows, path=None):
         path = path or write("theirs.csv", "\n".join(["head_id,tail_id,relation,score", *rows]))
-        return run(score, predictions=path, encoding="utf-8", relations=tmp_path / "relations.json", train_mentions={})
+        return run(
+            score_predictions,
+            predictions=path,
+            encoding="utf-8",
+            relations=tmp_path / "relations.json",
+            train_mentions={},
+        )
 
     return scored
 
@@ -88,7 +94,7 @@ def test_a_file_that_matches_nothing_is_refused(scored):
 
 
 def test_scoring_and_intervals_import_no_torch():
-    code = "import sys, dsre.tasks.score, dsre.tasks.intervals; sys.exit('torch' in sys.modules)"
+    code = "import sys, dsre.tasks.evaluation.score, dsre.tasks.evaluation.intervals; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -105,20 +111,20 @@ def predicted(tmp_path):
 
 def test_pairing_shows_a_small_difference_that_the_separate_intervals_hide(run, predicted):
     files = {"a": {"0": predicted(1.2, 0)}, "b": {"0": predicted(1.0, 0)}, "c": {"0": predicted(1.0, 0)}}
-    found = read_json(run(intervals, predictions=files) / "intervals.json")
+    found = read_json(run(bootstrap_intervals, predictions=files) / "intervals.json")
     assert found["models"]["a"]["auc"]["low"] < found["models"]["b"]["auc"]["high"]
     a_less_b, _, b_less_c = found["differences"]
     assert (a_less_b["first"], a_less_b["second"]) == ("a", "b")
     assert 0 < a_less_b["auc"]["low"] < a_less_b["auc"]["mean"] < a_less_b["auc"]["high"]
     assert b_less_c["auc"] == b_less_c["mean_p_at_100_to_500"] == {"mean": 0, "low": 0, "high": 0}
-    alone = read_json(run(intervals, predictions={"b": files["b"]}) / "intervals.json")
+    alone = read_json(run(bootstrap_intervals, predictions={"b": files["b"]}) / "intervals.json")
     assert (alone["models"]["b"], alone["differences"]) == (found["models"]["b"], [])
 
 
 def test_the_mean_is_that_of_the_seeds_own_figures(run, scored, predicted):
     outputs = {"0": scored(path=predicted(1, 0)), "1": scored(path=predicted(1, 1, TEST_BAGS.slice(20)))}
     files = {seed: output / "predictions.parquet" for seed, output in outputs.items()}
-    found = read_json(run(intervals, predictions={"model": files}) / "intervals.json")["models"]["model"]
+    found = read_json(run(bootstrap_intervals, predictions={"model": files}) / "intervals.json")["models"]["model"]
     for metric in ("auc", "mean_p_at_100_to_500"):
         own = [read_json(output / "metrics.json")[metric] for output in outputs.values()]
         assert found[metric]["mean"] == pytest.approx(np.mean(own))
@@ -126,4 +132,4 @@ def test_the_mean_is_that_of_the_seeds_own_figures(run, scored, predicted):
 
 def test_predictions_for_another_test_set_are_refused(run, predicted):
     with pytest.raises(DsreError, match="pairs that are not in test"):
-        run(intervals, predictions={"model": {"0": predicted(1, 0, random_bags(0, pairs=201))}})
+        run(bootstrap_intervals, predictions={"model": {"0": predicted(1, 0, random_bags(0, pairs=201))}})

@@ -1,8 +1,9 @@
 import pytest
 
+from dsre.flows.options import RunOptions
 from dsre.flows.plan import make_plan
-from dsre.tasks.config import load_config
-from dsre.tasks.variants import choose_trainings
+from dsre.tasks.config.loading import load_config
+from dsre.tasks.config.trainings import choose_trainings
 from dsre_model.errors import DsreError
 
 LABELLED = '[data]\ntrain = "a.txt"\ntest = "a.txt"\n'
@@ -145,6 +146,6 @@ def test_a_setting_that_would_do_nothing_is_refused(load, train, models, message
 
 def test_a_setting_for_the_configs_other_models_is_only_noted(load, tmp_path):
     load(LABELLED + '[train]\nLearning-Rate = 0.1\nbfloat16 = true\n[train.rank-att]\nencoder = "transformer"')
-    assert make_plan("full", tmp_path / "wiki" / "dsre.toml").notes == []
-    (note,) = make_plan("full", tmp_path / "wiki" / "dsre.toml", models="dsre").notes
+    assert make_plan("full", tmp_path / "wiki" / "dsre.toml", RunOptions()).notes == []
+    (note,) = make_plan("full", tmp_path / "wiki" / "dsre.toml", RunOptions(models="dsre")).notes
     assert note.endswith("learning_rate, bfloat16.")

@@ -9,8 +9,8 @@ import pytest
 from stages import configured, stages_in
 
 from dsre.storage.workspace import file_digest, read_json
-from dsre.tasks.boundaries import in_shards
-from dsre.tasks.config import load_config
+from dsre.tasks.config.loading import load_config
+from dsre.tasks.data.boundaries import in_shards
 from dsre_model.errors import DsreError
 from dsre_model.schema import read_table
 
@@ -25,7 +25,7 @@ def rows(numbers):
 
 @pytest.fixture
 def small_shards(monkeypatch):
-    monkeypatch.setattr("dsre.tasks.boundaries._SMALLEST_SHARD", 8000)
+    monkeypatch.setattr("dsre.tasks.data.boundaries._SMALLEST_SHARD", 8000)
 
 
 @pytest.fixture
@@ -36,9 +36,9 @@ def run(tmp_path, write):
     def run(corpus, **settings):
         stages = stages_in(tmp_path / "workspace")
         config = load_config(configured(tmp_path, data={"kb": "kb.csv", "corpus": corpus}, align=settings))
-        before = set(tmp_path.glob("workspace/outputs/shard/*"))
+        before = set(tmp_path.glob("workspace/outputs/find_mentions/*"))
         output = stages.mentions(config)
-        return output, len(set(tmp_path.glob("workspace/outputs/shard/*")) - before)
+        return output, len(set(tmp_path.glob("workspace/outputs/find_mentions/*")) - before)
 
     return run
 

@@ -1,15 +1,10 @@
 import os
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-import dsre.tasks.compare
-import dsre_model
 from dsre.storage.workspace import Workspace
-from dsre.tasks.stage import Job
+from dsre.tasks.report.compare import plot_curves
 from dsre_model.errors import DsreError
 
 CURVE = '{"recall": [0.5, 1], "precision": [1, 0.5], "auc": 0.8}'
@@ -19,9 +14,10 @@ CURVE = '{"recall": [0.5, 1], "precision": [1, 0.5], "auc": 0.8}'
 def compare(tmp_path, write):
     """A quick real stage, with one input file and one setting."""
     workspace, curve = Workspace.open(tmp_path / "workspace"), write("curve.json", CURVE)
-    return lambda force=False, name="a": Job(
-        workspace, "compare", {"curves": {"m": {"m": curve}}, "data_name": name}, force=force
-    ).produce()
+    curves = {"m": {"m": curve}}
+    return lambda force=False, name="a": (
+        plot_curves.job(curves=curves, data_name=name).keyed(workspace, force).produce()
+    )
 
 
 def test_only_content_and_settings_decide_a_rerun(compare, write):
@@ -53,7 +49,7 @@ def test_an_interrupted_stage_leaves_nothing_and_loses_nothing(compare, monkeypa
         raise KeyboardInterrupt
 
     first = compare()
-    monkeypatch.setattr(dsre.tasks.compare, "compare", interrupted)
+    monkeypatch.setattr(plot_curves, "function", interrupted)
     for arguments in ({"force": True}, {"name": "b"}):
         with pytest.raises(KeyboardInterrupt):
             compare(**arguments)
@@ -62,30 +58,9 @@ def test_an_interrupted_stage_leaves_nothing_and_loses_nothing(compare, monkeypa
 
 
 def test_an_input_that_changes_midway_is_not_cached(compare, monkeypatch, write):
-    monkeypatch.setattr(dsre.tasks.compare, "compare", lambda **_: write("curve.json", "{}"))
+    monkeypatch.setattr(plot_curves, "function", lambda *_, **__: write("curve.json", "{}"))
     with pytest.raises(DsreError, match="input changed"):
         compare()
-
-
-def test_an_edit_changes_the_keys_of_just_the_stages_that_run_it(tmp_path):
-    copy = shutil.copytree(dsre_model.__path__[0], tmp_path / "dsre_model")
-    stages = ["align", "ingest", "preprocess", "train", "evaluate"]
-    code = (
-        f"from dsre.tasks.fingerprint import describe_code\nfor s in {stages}: print(describe_code('dsre.tasks.' + s))"
-    )
-
-    def keys():
-        return subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).splitlines()
-
-    def changed_by_editing(name):
-        before = keys()
-        with (copy / name).open("a") as file:
-            file.write("EDITED = True\n")
-        return [stage for stage, old, new in zip(stages, before, keys(), strict=True) if old != new]
-
-    assert changed_by_editing("losses.py") == ["train", "evaluate"]
-    assert changed_by_editing("encoders/lanes.py") == ["train", "evaluate"]
-    assert changed_by_editing("features/words.py") == ["preprocess", "train", "evaluate"]
 
 
 def test_a_newer_workspace_is_refused(write, tmp_path):

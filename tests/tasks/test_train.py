@@ -2,7 +2,7 @@ import pytest
 from filelock import Timeout
 from toy import random_bags
 
-from dsre.tasks.train import _folded, _turn_on
+from dsre.tasks.training.train import _folded, _turn_on
 
 
 def test_each_pair_validates_in_one_fold_with_its_reverse():

@@ -11,21 +11,21 @@ import pytest
 from toy import RELATIONS, auc, mention, random_mentions
 
 import dsre_model
-from dsre.tasks.preprocess import _coverage, _from_transformer
-from dsre.tasks.pretrained import pretrained
+from dsre.tasks.training.preprocess import _coverage, _from_transformer
+from dsre.tasks.training.pretrained import fetch_transformer
 from dsre_model.batches import Examples
 from dsre_model.encoders import transformer
 from dsre_model.errors import DsreError
 from dsre_model.features.words import embedding_table
 from dsre_model.model import Model
-from dsre_model.settings import ENSEMBLE_PRESETS, PARTS, PRESETS, NetworkSettings
+from dsre_model.settings import FUSION_PRESETS, PAPER_PRESETS, PARTS, NetworkSettings
 
 
 @pytest.fixture(scope="module")
 def build(tmp_path_factory):
     folder = tmp_path_factory.mktemp("minilm")
     try:
-        pretrained(source=NetworkSettings().transformer, output=folder)
+        fetch_transformer(source=NetworkSettings().transformer, output=folder)
     except DsreError as error:
         pytest.skip(f"needs Hugging Face: {error}")
     small = tmp_path_factory.mktemp("one-layer")
@@ -41,7 +41,7 @@ def build(tmp_path_factory):
             "min_steps_per_epoch": 1,
             "device": "cpu",
         }
-        chosen = replace((PRESETS | ENSEMBLE_PRESETS)[preset], **own | settings)
+        chosen = replace((PAPER_PRESETS | FUSION_PRESETS)[preset], **own | settings)
         return Model.untrained(featuriser, embedding_table(vectors), RELATIONS, chosen)
 
     return build
@@ -111,7 +111,7 @@ def test_it_learns_and_its_folder_needs_nothing_else(build, tmp_path):
 
 def test_a_folder_without_a_model_is_named(tmp_path):
     with pytest.raises(DsreError, match="cannot be loaded"):
-        pretrained(source=tmp_path, output=tmp_path)
+        fetch_transformer(source=tmp_path, output=tmp_path)
 
 
 def test_a_folder_without_tokenizer_files_is_refused(build, tmp_path):
@@ -119,7 +119,7 @@ def test_a_folder_without_tokenizer_files_is_refused(build, tmp_path):
     for name in ("config.json", "model.safetensors"):
         shutil.copy(source / name, tmp_path)
     with pytest.raises(DsreError, match="has no tokenizer files"):
-        pretrained(source=tmp_path, output=tmp_path / "output")
+        fetch_transformer(source=tmp_path, output=tmp_path / "output")
 
 
 def test_a_transformers_unknown_piece_is_not_counted_as_covered(build):

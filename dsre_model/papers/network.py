@@ -1,0 +1,72 @@
+"""The network: an encoder, a selector and a loss."""
+
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from dsre_model.batches import Batch, PackedBags
+from dsre_model.encoders.names import ENCODERS
+from dsre_model.losses import LOSSES, relation_penalty
+from dsre_model.parts import find_part
+from dsre_model.selectors import SELECTORS, matches_of, weighted_sum
+from dsre_model.settings import PaperSettings
+
+_INITIAL_RANGE = 0.09
+
+
+def dropped(values: Tensor, share: float) -> Tensor:
+    """Dropout. torch's own draws its mask several times slower on the CPU."""
+    return values * torch.rand_like(values).ge_(share).div_(1 - share)
+
+
+class Network(nn.Module):
+    def __init__(self, word_vectors: Tensor, classes: int, settings: PaperSettings) -> None:
+        super().__init__()
+        self.settings, self.vocabulary = settings, len(word_vectors)
+        self.encoder = find_part(settings.encoder, ENCODERS)(word_vectors, settings)
+        self.selector = find_part(settings.selector, SELECTORS)(settings)
+        self.criterion = find_part(settings.loss, LOSSES)(settings)
+        self.relations = nn.Parameter(torch.empty(classes, self.encoder.size).uniform_(-_INITIAL_RANGE, _INITIAL_RANGE))
+        self.bias = nn.Parameter(torch.zeros(classes))
+
+    def pack(self, bags: pa.Table) -> PackedBags:
+        return PackedBags(bags, self.vocabulary, self.settings.window, self.bias.device)
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The mean over the batch's bags, and the penalties."""
+        settings, members = self.settings, batch.members
+        sentences = self.encoder(batch.sentences)  # (mentions, size)
+        matches = sentences.new_zeros(len(members.indices))
+        if self.selector.reads_matches:
+            matches = matches_of(sentences, self.relations, members.indices, batch.labels[members.owner])
+        weights = self.selector(matches[:, None], members)[:, 0] * members.real
+        bags = weighted_sum(sentences, weights, members)  # (queries, size)
+        if self.training:
+            bags = dropped(bags, settings.dropout)
+        scores = torch.addmm(self.bias, bags, self.relations.T)  # (queries, classes)
+        loss = (self.criterion(scores, batch.labels, batch.label_sets) * batch.real).sum() / batch.bags
+        if settings.relation_penalty:
+            loss = loss + relation_penalty(self.relations)
+        if settings.l2_weight:
+            loss = loss + settings.l2_weight * (self.relations.square().sum() + self.bias.square().sum())
+        return loss
+
+    def matches(self, batch: Batch) -> Tensor:
+        """W[c]·s: (mentions, classes)."""
+        return self.encoder(batch.sentences) @ self.relations.T
+
+    def score(self, batch: Batch) -> Tensor:
+        """(bags, classes), attending with each class in turn.
+
+        F is linear in the bag's vector, so weighing the sentences' scores gives the same with less work.
+        """
+        members, finish = batch.members, self.criterion.probabilities
+        matches = self.matches(batch)
+        scores = matches + self.bias
+        if self.selector.scores_sentences_alone:
+            return members.sum(self.selector(finish(scores), members) * finish(scores))
+        weights = self.selector(matches, members)
+        if self.criterion.ranks_raw_scores or not self.selector.reads_matches:
+            return finish(members.sum(weights * matches) + self.bias)
+        attended = (weighted_sum(matches, column, members) + self.bias for column in weights.T.contiguous())
+        return torch.stack([finish(bags)[:, c] for c, bags in enumerate(attended)], dim=1)

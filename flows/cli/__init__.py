@@ -1,0 +1,1 @@
+"""The `dsre` command, and what it prints."""

@@ -1,0 +1,137 @@
+"""Find the model that a user names, or else the project's best one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dsre.flows.data_steps import Steps
+from dsre.flows.request import is_model_name
+from dsre.storage.journal import notes_of, trained_configs
+from dsre.storage.mlflow.models import fetched, is_uri
+from dsre.storage.projects import Project
+from dsre.storage.workspace import intact_manifest, read_json
+from dsre.tasks.config.schema import hyphenated
+from dsre.tasks.evaluation.validate import validate
+from dsre.tasks.extraction.select import calibration_of
+from dsre_model.errors import DsreError
+from dsre_model.progress import log
+
+_CLEAR_LEAD = 0.02  # in AUC, about the spread between seeds. Within it, the model of the latest data is taken
+
+
+@dataclass(frozen=True)
+class _Trained:
+    """This is a training that a run has noted in its journal."""
+
+    folder: Path
+    variant: str
+    data: str  # the digest of its mentions
+    mentions: Path | None  # they may have been cleaned away since
+    hold_out: str | None  # a key of the settings that chose its validation pairs; format 2 did not note it
+
+    @cached_property
+    def val_auc(self) -> float:
+        return read_json(self.folder / "training.json")["metrics"]["best_val_auc"] or 0
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        return read_json(self.folder / "model" / "model.json")
+
+
+@contextmanager
+def model_folder(model: str | None, steps: Steps, trust_code: bool) -> Iterator[Path]:
+    """Give the folder for a path, an MLflow URI or a variant's name, or with none of them that of the best model."""
+    workspace = steps.workspace
+    if model and is_uri(model):
+        with fetched(model, workspace, into=workspace.root) as folder:
+            yield folder
+        return
+    folder = (
+        _best(model, steps, trust_code) if not model or is_model_name(model) else Path(model).expanduser().resolve()
+    )
+    if folder.is_relative_to(outputs := workspace.root / "outputs"):
+        steps.journal.note(outputs=[folder.parent.relative_to(outputs).as_posix()])
+    yield folder
+
+
+def shown(model: str | None, folder: Path) -> str:
+    """Return what to call the model in a result. A fetched model's folder does not last."""
+    return model if model and is_uri(model) else str(folder)
+
+
+def _best(variant: str | None, steps: Steps, trust_code: bool) -> Path:
+    """Return the project's model that does best on the validation split of the latest data."""
+    trained = _trainings(steps.project)
+    if not (named := [each for each in trained if not variant or each.variant == hyphenated(variant)]):
+        raise _no_model(steps.project, variant, trained)
+    newest = max((each for each in reversed(named) if each.data == named[-1].data), key=lambda each: each.val_auc)
+    earlier = {each: _auc_beside(each, named[-1], steps, trust_code) for each in _rivals(named, newest)}
+    best, auc = max([(newest, newest.val_auc), *earlier.items()], key=lambda each: each[1])
+    if auc < newest.val_auc + _CLEAR_LEAD:
+        best, auc = newest, newest.val_auc
+    if not intact_manifest(best.folder):
+        raise DsreError(f"The model in {best.folder} was changed after its training.\nRun `dsre run` to make it again.")
+    log.info("Using %s, whose validation AUC is %.3f", best.variant, auc)
+    if best != newest:
+        log.warning(
+            "It was trained on earlier data, and beats the latest data's %s at %.3f. `dsre run` trains it anew.",
+            *(newest.variant, newest.val_auc),
+        )
+    return best.folder / "model"
+
+
+def _trainings(project: Project) -> list[_Trained]:
+    """Return those whose models are still there, the oldest first."""
+    workspace, found = project.workspace, []
+    for noted in notes_of(project):
+        outputs = (output.split("/") for outputs in noted.get("outputs", []) for output in outputs)
+        read = (workspace.output_folder(stage, key) for stage, key in outputs if stage in ("align", "ingest"))
+        mentions = next((folder / "mentions.parquet" for folder in read), None)
+        for model in noted.get("model", []):
+            folder = workspace.output_folder("train", model["key"])
+            if (folder / "training.json").is_file() and (folder / "model" / "model.json").is_file():
+                found.append(_Trained(folder, model["variant"], model["mentions"], mentions, model.get("hold_out")))
+    return found
+
+
+def _rivals(trained: Sequence[_Trained], newest: _Trained) -> list[_Trained]:
+    """Return the best model of each earlier version of the data, among those that can still stand in for `newest`.
+
+    One that was trained again since is out, as is one with a relation that has gone. So is one that held out other
+    pairs, since it may have trained on today's validation facts.
+    """
+    latest_of_kind = {str(each.description["settings"]): each for each in trained}.values()
+    able = [
+        each
+        for each in latest_of_kind
+        if each.data != newest.data
+        and each.val_auc
+        and each.hold_out in (newest.hold_out, None)
+        and set(each.description["relations"]) <= set(newest.description["relations"])
+    ]
+    return list({each.data: each for each in sorted(able, key=lambda each: each.val_auc)}.values())
+
+
+def _auc_beside(rival: _Trained, latest: _Trained, steps: Steps, trust_code: bool) -> float:
+    """Return the rival's AUC on the latest validation split, or on its own where it cannot be scored there."""
+    try:
+        calibration_of(rival.folder / "model", trust_code)
+    except DsreError:  # its code is not trusted, which is said if it is chosen
+        return rival.val_auc
+    if not (latest.mentions and latest.mentions.is_file() and latest.val_auc and intact_manifest(rival.folder)):
+        return rival.val_auc
+    output = steps.run(validate.job(model=rival.folder / "model", mentions=latest.mentions).labelled(rival.variant))
+    return read_json(output.folder / "metrics.json")["val_auc"]
+
+
+def _no_model(project: Project, variant: str | None, trained: Sequence[_Trained]) -> DsreError:
+    wanted = f"model called {variant!r}" if variant else "trained model"
+    problem = f"{project.workspace.root} has no {wanted} for this config."
+    if names := ", ".join(sorted({each.variant for each in trained})):
+        return DsreError(f"{problem}\nChoose from {names}, or give a model's folder as --model.")
+    if others := sorted(config or "the demo" for config in trained_configs(project.workspace)):
+        problem += f" It has trained models for {', '.join(others)}."
+    return DsreError(f"{problem}\nTrain one with `dsre run`, or give a model's folder as --model.")

@@ -1,0 +1,1 @@
+"""The servers that dsre starts: Prefect, the deployments' runner and MLflow."""

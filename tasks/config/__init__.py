@@ -1,0 +1,1 @@
+"""The settings of dsre.toml, and the trainings that they ask for."""

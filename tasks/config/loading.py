@@ -1,0 +1,81 @@
+"""Loading dsre.toml, with errors that name the setting and the remedy."""
+
+import tomllib
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from dsre.storage.datasets import files_in
+from dsre.tasks.config.schema import Config
+from dsre_model.errors import DsreError
+
+DEFAULT_CONFIG = "dsre.toml"
+_OF_TRAINING = ("corpus", "train", "val", "test", "dataset", "relations", "vectors")
+
+
+def load_config(path: Path, corpus: Sequence[str] | None = None) -> Config:
+    """With `corpus`, it is for extraction: that, or else [extract]'s, takes the place of the text under [data]."""
+    try:
+        table = _table(path)
+        if corpus is not None:
+            table = _with_corpus(table, corpus)
+        return Config.model_validate(table, context=path.absolute().parent)
+    except OSError as error:
+        raise DsreError(f"{path} cannot be read: {error.strerror}.\nGive the path of a {DEFAULT_CONFIG}.") from error
+    except UnicodeError as error:
+        raise DsreError(f"{path} is not UTF-8 text.\nSave it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        remedy = 'Write settings as name = "value", with plain spaces and quotes, and with / in paths.'
+        raise DsreError(f"{path} is not valid TOML: {error}.\n{remedy}") from error
+    except RecursionError as error:
+        raise DsreError(f"{path} is nested too deeply.\nGive the path of a {DEFAULT_CONFIG}.") from error
+    except ValidationError as error:
+        raise DsreError(f"{path}: {explain(error)}") from error
+
+
+def named_inputs(path: Path) -> list[Path]:
+    """The files, folders and globs of a config that has been loaded, whether or not they exist."""
+    sections = _lowered(_table(path))
+    data, extract = _lowered(sections.get("data")), _lowered(sections.get("extract"))
+    values = [
+        *(data.get(name) for name in (*_OF_TRAINING, "kb", "entities") if name != "dataset"),
+        *(extract.get(name) for name in ("corpus", "rejected")),
+    ]
+    entries = [entry for value in values for entry in (value if isinstance(value, list) else [value])]
+    inputs = [path.absolute().parent / Path(entry.strip()).expanduser() for entry in entries if isinstance(entry, str)]
+    if (dataset := path.absolute().parent / Path(str(data.get("dataset")).strip()).expanduser()).is_dir():
+        with suppress(DsreError):  # a run that needs its files says what is wrong
+            inputs += files_in(dataset).values()
+    return inputs
+
+
+def _table(path: Path) -> dict[str, Any]:
+    return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+
+
+def _lowered(section: object) -> dict[str, Any]:
+    return {key.lower(): value for key, value in section.items()} if isinstance(section, dict) else {}
+
+
+def _with_corpus(table: dict[str, Any], corpus: Sequence[str]) -> dict[str, Any]:
+    sections = _lowered(table)
+    if not (chosen := list(corpus) or _lowered(sections.get("extract")).get("corpus")):
+        return table
+    data = {key: value for key, value in _lowered(sections.get("data")).items() if key not in _OF_TRAINING}
+    return sections | {"data": data | {"corpus": chosen}, "ingest": {}}
+
+
+def explain(error: ValidationError) -> str:
+    lines = []
+    for problem in error.errors()[:3]:
+        place = ".".join(map(str, problem["loc"]))
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "missing":
+            message = "this section is missing. Add it"
+        elif problem["type"] != "value_error":
+            message += f", not {problem['input']!r}"
+        lines.append(f"{place}: {message}." if place else f"{message}.")
+    return "\n".join(lines)

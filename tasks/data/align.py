@@ -1,0 +1,141 @@
+"""Align: the shards' mentions are labelled, split, thinned and merged. They are never held whole."""
+
+import math
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+
+from dsre.storage.readers.drops import Drops
+from dsre.storage.workspace import read_json
+from dsre.tasks.config.schema import AlignSettings
+from dsre.tasks.data.mentions import in_split, merge_repeats, unnested, write_mentions
+from dsre.tasks.data.spill import Spill
+from dsre.tasks.data.splits import split_of
+from dsre.tasks.stage import stage
+from dsre.tasks.text.passages import Tally
+from dsre_model.errors import DsreError
+from dsre_model.progress import Progress
+from dsre_model.schema import PAIR, read_table
+
+_TOP_NAMES = 30
+_ROWS_AT_ONCE = 50_000
+
+
+@stage()
+def align(
+    output: Path,
+    *,
+    kb: Path,
+    split_files: Mapping[str, Path],
+    shards: Mapping[str, Path],
+    names: Path,
+    settings: AlignSettings,
+) -> None:
+    """`kb`, `split_files` and `shards` are the outputs of those stages, and `names` is from `lexicon`."""
+    shutil.copyfile(names, output / names.name)
+    facts, kb_report = pl.DataFrame(read_table(kb / "facts.parquet")), read_json(kb / "report.json")
+    drops = Drops(kb_report["dropped"] | kb_report["unusable"])
+    tally = Tally(drops)
+    for folder in (*split_files.values(), *shards.values()):
+        tally.add_saved(folder)
+    if settings.needs_dates and tally.read["documents"] and not tally.read["documents_with_a_date"]:
+        raise DsreError(
+            "A date is set under [align], but no document has a date.\n"
+            'Give the rows a "date", name their column as columns.corpus.date under [data], or unset it.'
+        )
+
+    with TemporaryFile(dir=output) as file:
+        spill, related = Spill(file, tally.read["mentions_found"]), 0
+        for mentions in _shards_mentions(shards):
+            labels = facts.join(mentions, PAIR, how="semi").group_by(PAIR).agg(relations=pl.col("relation").sort())
+            mentions = mentions.join(labels, PAIR, how="left")
+            related += mentions["relations"].count()
+            spill.add(_split(mentions, settings, drops))
+        if not related:
+            raise _nothing_matches(kb, tally, settings)
+        report = {
+            "read": kb_report["read"] | tally.read,
+            "values_with_a_comma_read_as_one_name": kb_report["commas"],
+            "most_matched_names": _most_common(tally.matched),
+            "most_matched_shared_names": _most_common(tally.shared),
+        }
+        write_mentions(output, _finished(spill, settings.max_na_ratio, drops), facts, report, drops)
+
+
+def _shards_mentions(shards: Mapping[str, Path]) -> Iterator[pl.DataFrame]:
+    waiting, progress = [], Progress("align: labelling", len(shards))
+    for folder in shards.values():
+        with pq.ParquetFile(folder / "sentences.parquet") as file:
+            for group in range(file.num_row_groups):
+                waiting.append(unnested(pl.DataFrame(file.read_row_group(group))))
+                if sum(map(len, waiting)) >= _ROWS_AT_ONCE:
+                    yield pl.concat(waiting, rechunk=True)
+                    waiting = []
+        progress.advance()
+    if waiting:
+        yield pl.concat(waiting, rechunk=True)
+
+
+def _most_common(counts: Counter[str]) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:_TOP_NAMES])
+
+
+def _split(mentions: pl.DataFrame, settings: AlignSettings, drops: Drops) -> pl.DataFrame:
+    mentions = mentions.with_columns(split=split_of(pl.col("draw"), settings.test_share, settings.val_share))
+    if settings.split_date is None:
+        return mentions
+    in_period = mentions.filter((pl.col("split") == "test") == (pl.col("date") >= settings.split_date))
+    drops.count("mentions on the wrong side of split_date for their pair's split", len(mentions) - len(in_period))
+    return in_period
+
+
+def _finished(spill: Spill, na_ratio: float, drops: Drops) -> Iterator[pl.DataFrame]:
+    last_kept = _last_kept_draw(spill, na_ratio)
+    for chunk in spill.chunks():
+        is_surplus = (pl.col("split") == "train") & pl.col("relations").is_null() & (pl.col("draw") > last_kept)
+        kept = chunk.filter(~is_surplus)
+        drops.count("mentions of NA pairs in train, beyond max_na_ratio", len(chunk) - len(kept))
+        yield merge_repeats(kept, drops).sort("draw", maintain_order=True)
+
+
+def _last_kept_draw(spill: Spill, ratio: float) -> float:
+    """Train's NA pairs are thinned whole, and in the order of their draws, which has nothing to do with the text."""
+    if math.isinf(ratio):
+        return math.inf
+
+    def pairs(related: bool) -> Iterator[pl.DataFrame]:
+        for chunk in spill.chunks([*PAIR, "relations", "split", "draw"]):
+            yield in_split(chunk, "train").filter(pl.col("relations").is_not_null() == related).unique(PAIR)
+
+    allowed = math.ceil(ratio * sum(map(len, pairs(related=True))))
+    if not allowed:
+        return -math.inf
+    for unrelated in pairs(related=False):
+        if allowed <= len(unrelated):
+            return float(np.sort(unrelated["draw"].to_numpy())[allowed - 1])
+        allowed -= len(unrelated)
+    return math.inf
+
+
+def _nothing_matches(kb: Path, tally: Tally, settings: AlignSettings) -> DsreError:
+    names = read_table(kb / "entities.parquet", ["name"])["name"][:3].to_pylist()
+    examples, drops = ", ".join(map(repr, names)), tally.drops
+    lines = [
+        "No fact of the KB has its head and tail in one sentence of the corpus.",
+        f"Documents read: {tally.read['documents']:,}. The names looked for are such as {examples}.",
+        *(
+            f"Dropped {count:,} {reason}, as in {drops.examples[reason][0]}."
+            for reason, count in drops.counts.items()
+            if drops.examples[reason]
+        ),
+        "If those names are ids, give their names in a table, as `entities` under [data].",
+    ]
+    if settings.require_capital:
+        lines.append("If the text is in lower case, set require_capital = false under [align].")
+    return DsreError("\n".join(lines))

@@ -1,0 +1,36 @@
+"""Cut: a large corpus file becomes pieces of a shard's size. Text added at its end leaves the earlier pieces alone."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+from xopen import xopen
+
+from dsre.storage.readers.corpus import CorpusFormat
+from dsre.tasks.data.boundaries import in_shards
+from dsre.tasks.stage import stage
+from dsre.tasks.text.passages import Passage, Period, Tally, read_passages
+from dsre_model.progress import Progress
+
+_PIECES = "*.jsonl.zst"
+
+
+@stage()
+def split_corpus(output: Path, *, corpus: Mapping[str, Path], form: CorpusFormat, period: Period | None) -> None:
+    tally, encode, progress = Tally(), msgspec.json.Encoder().encode, Progress(f"align: reading {', '.join(corpus)}", 1)
+    passages = read_passages(corpus, form, period, tally)
+    for number, piece in enumerate(in_shards(passages, lambda passage: (passage.text, len(passage.text)))):
+        with xopen(output / _PIECES.replace("*", f"{number:06}"), "wb", compresslevel=1, threads=0) as file:
+            for passage in piece:
+                file.write(encode(passage) + b"\n")
+        progress.note(f"{tally.read['documents']:,} documents")
+    tally.save(output)
+
+
+def pieces_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob(_PIECES))
+
+
+def read_piece(path: Path) -> Iterator[Passage]:
+    with xopen(path, "rb", threads=0) as file:
+        yield from map(msgspec.json.Decoder(Passage).decode, file)

@@ -1,0 +1,1 @@
+"""The stages that score models on held-out facts."""

@@ -1,0 +1,63 @@
+"""Evaluate: a model's predictions for the test pairs, and how well they rank the held-out facts."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from dsre.storage.workspace import write_json
+from dsre.tasks.evaluation.held_out import SAMPLE_SIZES, HeldOut, has_several_mentions
+from dsre.tasks.extraction.evidence import Bags
+from dsre.tasks.stage import stage
+from dsre_model.evaluation.metrics import correct_candidates
+from dsre_model.features.bags import draw_mentions
+from dsre_model.model import Model
+from dsre_model.schema import PAIR, PREDICTIONS, read_table, write_table
+
+_EXAMPLES, _SENTENCES_SHOWN = 100, 5
+_DRAW_SEED = 0  # not the model's, so that all models are given the same sentences
+
+
+@stage()
+def evaluate(
+    output: Path,
+    *,
+    model: Path,
+    mentions: Path,
+    test_bags: Path,
+    test_facts: Path,
+    train_mentions: Mapping[str, int],
+    device: str,
+) -> None:
+    """`train_mentions` has each relation's count, which tells the rare ones. Any code in `model` is the config's."""
+    loaded, bags = Model.load(model, device, trust_code=True), read_table(test_bags)
+    scores = loaded.score_bags(bags)
+    write_table(loaded.predictions(bags, scores), PREDICTIONS, output / "predictions.parquet")
+    larger = bags.filter(has_several_mentions(bags))
+    draws = {name: draw_mentions(larger, n, np.random.default_rng(_DRAW_SEED)) for name, n in SAMPLE_SIZES.items()}
+    sampled = {name: loaded.score_bags(drawn) for name, drawn in draws.items() if len(drawn)}
+    confidences = loaded.confidences(scores) if loaded.calibration else None
+    held_out = HeldOut(bags, read_table(test_facts), loaded.relations, train_mentions)
+    held_out.write_figures(scores, sampled, output, confidences)
+    write_json(output / "examples.json", _examples(loaded, mentions, held_out, scores))
+
+
+def _examples(model: Model, mentions: Path, held_out: HeldOut, scores: np.ndarray) -> list[dict[str, object]]:
+    """The highest-ranked facts and errors, with their sentences."""
+    correct = correct_candidates(held_out.bags, model.relations, held_out.facts).ravel()
+    order = np.argsort(-scores.ravel(), kind="stable")
+    ranks = np.sort(np.concatenate([np.flatnonzero(correct[order] == right)[:_EXAMPLES] for right in (True, False)]))
+    rows, columns = np.divmod(order[ranks], len(model.relations))
+    kept, places = np.unique(rows, return_inverse=True)
+    pairs = pl.LazyFrame(held_out.bags.select(PAIR).take(kept))
+    test = (
+        pl.scan_parquet(mentions, glob=False)
+        .filter(split="test")
+        .join(pairs, on=PAIR, how="semi", maintain_order="left")
+    )
+    bags = Bags(model, test.collect().sort(PAIR, maintain_order=True))
+    facts = bags.facts(scores[kept], places, columns, _SENTENCES_SHOWN).with_columns(
+        rank=ranks + 1, correct=correct[order[ranks]], labels=pl.Series(held_out.bags["relations"].take(rows))
+    )
+    return facts.with_columns(pl.col("evidence").list.eval(pl.element().struct.with_fields(date=None))).to_dicts()

@@ -1,0 +1,71 @@
+"""Annotate: the distant labels that the model finds each sentence to bear out, as OpenNRE's JSON Lines."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+
+from dsre.storage.workspace import write_json
+from dsre.tasks.extraction.evidence import Bags, kept_model
+from dsre.tasks.stage import stage
+from dsre_model.errors import DsreError
+from dsre_model.features.words import MENTIONS_AT_ONCE
+from dsre_model.model import Model
+from dsre_model.progress import Progress
+from dsre_model.schema import NA
+
+_CLEAREST = 0.9  # the quantile of a relation's sentences that stands for its clear ones
+
+
+@stage()
+def annotate(output: Path, *, mentions: Path, model: Path, splits: Sequence[str], min_confidence: float | None) -> None:
+    """By default a label stays if its confidence is half that of the relation's clear sentences.
+
+    A fixed threshold would drop whole relations, since confidence is low wherever the KB is thin.
+    """
+    loaded = kept_model(model)
+    labels = [_labels(loaded, rows) for rows in _slices(mentions, splits, "annotate: scoring")]
+    if not labels:
+        raise DsreError(f"There is no sentence in {' or '.join(splits)}.\n`dsre check` shows the size of each split.")
+    everything = pl.concat(labels).group_by("relation").agg(clear=pl.col("confidence").quantile(_CLEAREST))
+    floor = pl.when(pl.col("relation") == NA).then(0.5).otherwise(min_confidence or pl.col("clear") / 2)
+    floors = everything.select("relation", floor=pl.lit(0.0) if min_confidence == 0 else floor)
+    counts = []
+    with (output / "labels.jsonl").open("wb") as file:
+        for rows, own in zip(_slices(mentions, splits, "annotate: writing"), labels, strict=True):
+            own = own.join(floors, on="relation", maintain_order="left")
+            own = own.with_columns(kept=(pl.col("confidence") >= pl.col("floor")).fill_null(True))
+            counts.append(own.group_by("relation").agg(pl.col("kept").sum(), labelled=pl.len()))
+            kept = own.filter("kept")
+            _opennre_rows(rows[kept["mention"]]).hstack(kept.select("relation", "confidence")).write_ndjson(file)
+    totals = pl.concat(counts).group_by("relation").sum().sort("relation")
+    write_json(output / "report.json", totals.rows_by_key("relation", named=True, unique=True))
+
+
+def _slices(mentions: Path, splits: Sequence[str], title: str) -> Iterator[pl.DataFrame]:
+    with pq.ParquetFile(mentions, pre_buffer=False) as file:
+        progress = Progress(title, file.metadata.num_rows)
+        for batch in file.iter_batches(MENTIONS_AT_ONCE):
+            if len(rows := pl.DataFrame(batch).filter(pl.col("split").is_in(splits))):
+                yield rows.with_row_index("mention")
+            progress.advance(len(batch))
+
+
+def _labels(model: Model, mentions: pl.DataFrame) -> pl.DataFrame:
+    """Each label's confidence, from its sentence alone. NA's is 1 less that of the likeliest relation."""
+    confidences = model.confidences(model.learner.score_sentences(Bags(model, mentions, ["mention"]).table))
+    confidences = np.column_stack([confidences, 1 - confidences.max(axis=1), np.full(len(mentions), np.nan)])
+    labels = mentions.select("mention", relation="relations").explode("relation", empty_as_null=True).fill_null(NA)
+    names = [*model.relations, NA]
+    columns = labels["relation"].replace_strict(names, range(len(names)), default=-1)  # one that it doesn't know stays
+    return labels.with_columns(confidence=pl.Series(confidences[labels["mention"], columns]).round(4).fill_nan(None))
+
+
+def _opennre_rows(mentions: pl.DataFrame) -> pl.DataFrame:
+    def entity(side: str) -> pl.Expr:
+        fields = (pl.col(f"{side}_{name}").alias(name) for name in ("id", "name", "type"))
+        return pl.struct(*fields, pos=pl.concat_list(f"{side}_start", f"{side}_end"))
+
+    return mentions.select(token="tokens", h=entity("head"), t=entity("tail"), split="split", document_id="document_id")

@@ -1,0 +1,76 @@
+"""The end of an extraction: which of the candidates a user gets."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from dsre.tasks.config.schema import ExtractSettings
+from dsre_model.description import Description
+from dsre_model.errors import DsreError
+from dsre_model.evaluation.calibration import FEWEST_FACTS, Calibration, too_few_facts
+from dsre_model.progress import log
+from dsre_model.schema import EXTRACTED, FACTS, read_table
+
+DEFAULT_CONFIDENCE = 0.5
+
+
+def calibration_of(model: Path, trust_code: bool) -> Calibration:
+    """Refuses, before any slow work, a model that cannot be used."""
+    if not (calibration := Description.load(model, trust_code=trust_code).calibration):
+        raise DsreError(
+            f"The model in {model} has no calibration, so its scores cannot be read as confidences.\n"
+            "Train it again, on data whose validation split has facts."
+        )
+    return calibration
+
+
+def choose_threshold(calibration: Calibration, settings: ExtractSettings) -> dict[str, Any]:
+    """The lowest `confidence` to report, and for `min_precision` what that gave on validation."""
+    asked = settings.min_precision
+    if asked is None:
+        return {"confidence": DEFAULT_CONFIDENCE if settings.min_confidence is None else settings.min_confidence}
+    threshold = calibration.threshold(asked)
+    is_sound = threshold.candidates >= FEWEST_FACTS
+    found = f"{threshold.precision:.2f}, over {threshold.candidates:,} candidates"
+    if not is_sound:
+        log.warning("Validation has too few facts to vouch for a precision of %g. Its best is %s.", asked, found)
+    elif threshold.precision < asked:
+        log.warning(
+            "No threshold reaches a precision of %g on %d or more of validation's candidates. Using the best: %s.",
+            *(asked, FEWEST_FACTS, found),
+        )
+    return asdict(threshold) | {"reached": is_sound and threshold.precision >= asked}
+
+
+def calibration_note(model: Path, trust_code: bool) -> str | None:
+    """Say if the model's validation facts were too few for a high confidence, and what that means."""
+    calibration, relations = calibration_of(model, trust_code), Description.load(model, trust_code=trust_code).relations
+    if calibration.relation_facts is not None:
+        note = too_few_facts(dict(zip(relations, calibration.relation_facts, strict=True)))
+    else:
+        note = too_few_facts({"any relation": calibration.facts})
+    if calibration.ceiling < DEFAULT_CONFIDENCE:
+        highest = f"No fact of this model can pass a confidence of {calibration.ceiling:.2f}."
+        return f"{note or ''} {highest} To see its best guesses, give a lower min_confidence.".strip()
+    return note
+
+
+def choose_facts(
+    candidates: pl.DataFrame, kb: Path, rejected: pl.DataFrame, earlier: Sequence[Path] | None
+) -> tuple[pl.DataFrame, dict[str, int]]:
+    """Return the facts, most confident first, and how many were left out for each reason.
+
+    With `earlier` outputs, even none, only new facts are kept.
+    """
+    known = pl.DataFrame(read_table(kb)).with_columns(in_kb=True)
+    every = candidates.join(known, on=FACTS.names, how="left").with_columns(pl.col("in_kb").fill_null(False))
+    wanted = every if earlier is None else every.filter(~pl.col("in_kb"))
+    facts = allowed = wanted.join(rejected, on=FACTS.names, how="anti")
+    for path in earlier or ():
+        facts = facts.join(pl.DataFrame(read_table(path, FACTS.names)), on=FACTS.names, how="anti")
+    steps = {"in_kb": (every, wanted), "rejected": (wanted, allowed), "reported_before": (allowed, facts)}
+    in_order = facts.select(EXTRACTED.names).sort(-pl.col("confidence"), -pl.col("score"), *FACTS.names)
+    return in_order, {reason: len(before) - len(after) for reason, (before, after) in steps.items()}
