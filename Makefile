@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run up test lint
+.PHONY: run up test test-quick lint
 
 run: .venv/installed
 	$(BIN)/dsre run
@@ -11,6 +11,10 @@ up: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Everything outside tests/flows needs no server.
+test-quick: .venv/installed
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --ignore tests/flows
 
 # mypy finds packages by folder, so it gets links under the names that the folders install as.
 lint: .venv/installed

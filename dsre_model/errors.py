@@ -28,6 +28,12 @@ def without_credentials(text: str) -> str:
     return _CREDENTIALS.sub("", text)
 
 
+def require_scheme(url: str, setting: str) -> None:
+    """Refuse a URL with a password and no scheme, in which the password could not be found and hidden."""
+    if "://" not in url and re.match(r"[^/]*:.*@", url):
+        raise DsreError(f"{setting} does not start with a scheme.\nPut http:// or https:// before it.")
+
+
 def split_credentials(url: str) -> tuple[str, tuple[str, str] | None]:
     """Return the URL without its user and password, and those two. A library cannot print what it is not given."""
     escaped = url.strip().replace(" ", "%20")

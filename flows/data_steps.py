@@ -1,7 +1,7 @@
 """The steps that read a config's files: from a KB and a corpus, or from labelled files, to mentions and bags."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
@@ -45,10 +45,10 @@ class Steps(Runner):
         log.info("There is no %s here, so this is the synthetic demo.", DEFAULT_CONFIG)
         return self.run(generate_demo.job()).folder / DEFAULT_CONFIG
 
-    def use(self, config: Config) -> None:
+    def use(self, config: Config, other_inputs: Iterable[Path] = ()) -> None:
         """Run the stages as the config's [run] says, and keep all that follows as private as its inputs are."""
         self.settings = config.run
-        self.resources.enter_context(kept_private(self.workspace, config.data.files))
+        self.resources.enter_context(kept_private(self.workspace, [*config.data.files, *other_inputs]))
 
     def mentions(self, config: Config) -> Output:
         """Align or ingest. To the user, reading the KB is a part of either."""

@@ -26,19 +26,17 @@ def deliver(
         digest, copy = file_digest(partial), None
         if path.exists() and (earlier := file_digest(path)) != digest:
             written = {each for other in journals(journal.workspace) for each in other.read().get("wrote", [])}
+            holders = [entry for entry in history if entry.extraction.sha256 == earlier and entry not in replaced]
             # Facts that were reported as new may never be reported again.
-            reported = {
-                entry.extraction.sha256
-                for entry in history
-                if entry.extraction.new_only
-                and entry.extraction.facts
-                and not entry.has_failed
-                and entry not in replaced
-            }
-            if earlier not in written or earlier in reported:
+            reported = [
+                each for each in holders if each.extraction.new_only and each.extraction.facts and not each.has_failed
+            ]
+            if earlier not in written or reported:
                 copy = keep_copy(path)
-                reason = "holds facts that were reported as new" if earlier in written else "is not as dsre wrote it"
+                reason = "holds facts that were reported as new" if reported else "may hold work of yours"
                 log.warning("The earlier %s %s, so it is kept as %s", path.name, reason, copy)
+                for entry in reported:
+                    entry.moved_to(copy.name)
         journal.note(wrote=digest)
         for entry in replaced:  # first, so that a failure leaves facts to be reported twice, rather than never
             entry.facts_file.unlink()

@@ -51,7 +51,7 @@ def extraction(command: str, options: ExtractOptions) -> dict[str, Any]:
     with in_prefect(options.workspace, command, path, options.force) as steps:
         request = make_request(steps.config_or_demo(path), options, is_demo=path is None)
         with (
-            recording(steps, request.config) as record,
+            recording(steps, request.config, request.rejected) as record,
             model_folder(request.model, steps, options.trust_code) as model,
         ):
             result, counts = extract(steps, request, model, options.trust_code)
@@ -126,6 +126,10 @@ def _report(
             if entry.is_own and entry.extraction.out == out
             if not entry.extraction.new_only or (new_only and entry.extraction.text == text)
         ]
+        for entry in (each for each in replaced if each.counts):
+            log.info(
+                "This is a second try, which replaces extraction %s and its %d facts.", entry.id, entry.extraction.facts
+            )
         earlier = [entry.facts_file for entry in history if entry.counts and entry not in replaced]
         facts, left_out = choose(earlier if new_only else None)
         digest, copy = deliver(journal, request.out, partial(write_facts, facts), history, replaced)

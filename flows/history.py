@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from dsre.flows.history_migration import adopt_old_extractions
-from dsre.flows.plan import config_path
+from dsre.flows.options import ModelOptions
+from dsre.flows.request import config_for_model
 from dsre.storage.history import Entry, read_history
 from dsre.storage.privacy import kept_private
 from dsre.storage.projects import Project, find_project
@@ -18,7 +20,10 @@ def history(
     config: Place | None = None, *, workspace: Place = DEFAULT_WORKSPACE, take_back: str | None = None
 ) -> list[dict[str, Any]]:
     """Return the project's extractions, the oldest first, after taking back the one whose id is `take_back`."""
-    opened, path = Workspace.existing(workspace), config_path(os.fspath(config or ""), demo=True)
+    opened, path = (
+        Workspace.existing(workspace),
+        config_for_model(ModelOptions(config=os.fspath(config or ""), workspace=os.fspath(workspace), demo=True)),
+    )
     if path and not path.is_file():
         raise DsreError(f"{path} is not a file.\nGive the path of the project's config.")
     with opened.lock("workspace"):
@@ -50,7 +55,7 @@ def _described(entry: Entry) -> dict[str, Any]:
     return {
         "id": entry.id,
         "date": entry.journal.started.isoformat(timespec="seconds"),
-        "output": entry.extraction.out,
+        "output": str(Path(out).with_name(entry.kept_as)) if (out := entry.extraction.out) and entry.kept_as else out,
         "facts": entry.extraction.facts,
         "state": _state(entry),
         "copy": str(entry.facts_file),

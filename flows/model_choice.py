@@ -74,7 +74,7 @@ def _best(variant: str | None, steps: Steps, trust_code: bool) -> Path:
         best, auc = newest, newest.val_auc
     if not intact_manifest(best.folder):
         raise DsreError(f"The model in {best.folder} was changed after its training.\nRun `dsre run` to make it again.")
-    log.info("Using %s, whose validation AUC is %.3f", best.variant, auc)
+    log.info("Using %s%s", best.variant, f", whose validation AUC is {auc:.3f}" if auc else "")
     if best != newest:
         log.warning(
             "It was trained on earlier data, and beats the latest data's %s at %.3f. `dsre run` trains it anew.",

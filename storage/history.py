@@ -33,6 +33,7 @@ class Entry:
     is_own: bool
     has_failed: bool
     is_taken_back: bool
+    kept_as: str | None  # the name of the copy that has its output now
 
     @property
     def id(self) -> str:
@@ -46,6 +47,10 @@ class Entry:
     def counts(self) -> bool:
         """Tell whether the project's later runs with `new_only` leave these facts out."""
         return self.is_own and self.extraction.new_only and not (self.has_failed or self.is_taken_back)
+
+    def moved_to(self, name: str) -> None:
+        """Note that the output is now the file of this name, beside where it was written."""
+        self.journal.note(kept_as=name)
 
     def take_back(self) -> None:
         self.journal.note(taken_back=True)
@@ -64,7 +69,14 @@ def read_history(project: Project) -> list[Entry]:
             # In this order, since a run notes that it has finished before it lets go of its lock.
             has_failed = "finished" not in noted and not journal.is_running() and "finished" not in journal.read()
             entries.append(
-                Entry(journal, Extraction(**noted["extraction"][-1]), is_own, has_failed, "taken_back" in noted)
+                Entry(
+                    journal,
+                    Extraction(**noted["extraction"][-1]),
+                    is_own,
+                    has_failed,
+                    "taken_back" in noted,
+                    noted.get("kept_as", [None])[0],
+                )
             )
     return [entry for entry in entries if entry.facts_file.exists()]
 

@@ -50,15 +50,18 @@ def find_project(workspace: Workspace, config: Path | None) -> Project:
         "config": str(config),
         "from_workspace": os.path.relpath(config, workspace.root),
         # A renamed folder keeps its inode. A new folder may be given it again, so the config's text must agree too.
-        "signature": [config.name, config.parent.stat().st_ino, file_digest(config)] if config.is_file() else None,
+        "signature": [config.parent.stat().st_ino, file_digest(config)] if config.is_file() else None,
     }
 
     def likeness(key: str) -> tuple[bool, bool, bool]:
         known = projects[key]
+        is_renamed = (
+            bool(place["signature"]) and known["signature"] == place["signature"] and not Path(known["config"]).exists()
+        )
         return (
             known["from_workspace"] == place["from_workspace"],  # both were moved or copied together, or neither was
             known["config"] == place["config"],  # the workspace alone was moved
-            bool(place["signature"]) and known["signature"] == place["signature"],  # the project alone was
+            is_renamed,  # the config, or its folder alone
         )
 
     best = max(projects, key=likeness, default=None)

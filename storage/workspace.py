@@ -15,7 +15,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from dsre_model.errors import DsreError
+from dsre_model.errors import DsreError, require_scheme
 from dsre_model.schema import FORMAT_VERSION, check_format_version
 
 Place = str | os.PathLike[str]
@@ -29,7 +29,8 @@ _CLOCK_SECONDS = 2  # within one tick of a file system's clock, a second change 
 
 def users_tracking_uri() -> str | None:
     """Where MLflow runs go in place of the workspace."""
-    return os.environ.get("MLFLOW_TRACKING_URI") or None
+    require_scheme(uri := os.environ.get("MLFLOW_TRACKING_URI", ""), "MLFLOW_TRACKING_URI")
+    return uri or None
 
 
 def read_json(path: Path) -> Any:

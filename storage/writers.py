@@ -61,7 +61,8 @@ def keep_copy(path: Path) -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a file to write, which takes the place of `path` if all goes well, and is no more widely readable."""
-    partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
+    suffix, path = path.suffix, path.resolve()  # a link stays, and its target is written
+    partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -80,7 +80,7 @@ def dsre_up(folder, schedule=SCHEDULE, **extra):
         try:
             printed = "".join(takewhile(lambda line: "Ctrl-C" not in line, process.stdout))
             assert printed, (folder / "up.log").read_text()
-            prefect, mlflow = re.findall(r"http://\S+", printed)
+            prefect, mlflow = re.findall(r"http://[\d.:]+", printed)
             yield SimpleNamespace(prefect=prefect, mlflow=mlflow, pid=process.pid, folder=folder, printed=printed)
             started = psutil.Process(process.pid).children(recursive=True)
         finally:

@@ -17,7 +17,6 @@ from dsre.tasks.stage import KeyedJob, Output, Stage
 from dsre_model.errors import DownloadError
 from dsre_model.progress import duration, log
 
-INTERRUPTIONS = (KeyboardInterrupt, TerminationSignal)  # Ctrl-C, and a cancel in Prefect
 _RETRY_DOWNLOADS: dict[str, Any] = {
     "retries": 3,
     "retry_delay_seconds": [1, 5, 25],
@@ -38,7 +37,7 @@ class TaskGraph:
         def attempt() -> State:
             try:
                 outcomes.append(output := work())
-            except (*INTERRUPTIONS, Stopped) as interruption:
+            except (KeyboardInterrupt, TerminationSignal, Stopped) as interruption:  # Prefect would call it a crash
                 outcomes.append(interruption)
                 return Cancelled(message="The run was stopped.")
             return Completed(name="Cached" if output.cached else "Completed", data=str(output.folder))

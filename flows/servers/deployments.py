@@ -18,8 +18,8 @@ from prefect.types.entrypoint import EntrypointType
 from dsre.flows import entry_points
 from dsre.flows.options import COMMANDS
 from dsre.flows.plan import config_path
-from dsre.flows.servers.ownership import Claim, claim_deployments
-from dsre.flows.servers.schedules import describe_schedules, make_up_missed_runs, set_schedule
+from dsre.flows.servers.ownership import Claim, claim_deployments, is_tagged
+from dsre.flows.servers.schedules import adopt_schedule, describe_schedules, make_up_missed_runs, set_schedule
 from dsre.flows.tracking.abandoned import close_abandoned
 from dsre.flows.tracking.links import follow_ports
 from dsre.storage.workspace import Workspace, replace_json
@@ -43,6 +43,8 @@ async def serve(workspace: Workspace, ready: Path, schedule: str, is_shared_serv
             notes.append(f"Another project has dsre/full on this server, so this one's names end in {claim.suffix}.")
         for name in COMMANDS:
             earlier = claim.existing.get(name)
+            if name == "extract" and earlier and not is_tagged(earlier):
+                await adopt_schedule(client, earlier)
             deployment_id = await runner.aadd_deployment(await _deployment(name, workspace, claim, earlier))
             if schedule and name == "extract":
                 await set_schedule(client, deployment_id, schedule)
@@ -60,22 +62,22 @@ async def _deployment(
     flow, root = getattr(entry_points, name), str(workspace.root)
     parameters: dict[str, Any] = {"workspace": root}
     # Release 0.2.0 left no tag. It paused its deployments when it stopped, and set their workspace at each start.
-    is_tagged = earlier is not None and any(tag.startswith(Claim.TAG) for tag in earlier.tags)
+    is_ours = earlier is not None and is_tagged(earlier)
     if earlier:
         parameters |= {key: value for key, value in earlier.parameters.items() if key in COMMANDS[name].parameters}
         named = parameters["workspace"]
-        if not is_tagged or named == claim.former_root or not Path(named).expanduser().is_dir():
+        if not is_ours or named == claim.former_root or not Path(named).expanduser().is_dir():
             parameters["workspace"] = root
     deployment: RunnerDeployment = await flow.ato_deployment(
         name + claim.suffix,
         parameters=parameters | {"demo": config_path(None, demo=True) is None},
         tags=[claim.tag, *(tag for tag in (earlier.tags if earlier else ()) if not tag.startswith(Claim.TAG))],
-        paused=bool(earlier and is_tagged and earlier.paused),
+        paused=bool(earlier and is_ours and earlier.paused),
         entrypoint_type=EntrypointType.MODULE_PATH,  # a file path works only inside the checkout
     )
     if earlier:
         # Prefect updates only the fields that are set.
-        deployment.model_fields_set.intersection_update(_OUR_FIELDS | (set() if is_tagged else {"description"}))
+        deployment.model_fields_set.intersection_update(_OUR_FIELDS | (set() if is_ours else {"description"}))
     return deployment
 
 

@@ -34,6 +34,11 @@ class Claim:
         replace_json(workspace.root / _FILE, {"format_version": FORMAT_VERSION, **stored})
 
 
+def is_tagged(deployment: DeploymentResponse) -> bool:
+    """Tell whether the deployment names its workspace, which those of release 0.2.0 do not."""
+    return any(tag.startswith(Claim.TAG) for tag in deployment.tags)
+
+
 async def claim_deployments(
     client: PrefectClient, workspace: Workspace, names: Sequence[str], is_shared_server: bool
 ) -> Claim:
@@ -48,8 +53,7 @@ async def claim_deployments(
     suffixes = [stored.get("suffix", ""), "", f"-{folder}", f"-{folder}-{tag.removeprefix(Claim.TAG)}"]
 
     def is_ours(deployment: DeploymentResponse) -> bool:
-        owners = [each for each in deployment.tags if each.startswith(Claim.TAG)]
-        return tag in owners if owners else deployment.parameters.get("workspace") == root
+        return tag in deployment.tags if is_tagged(deployment) else deployment.parameters.get("workspace") == root
 
     for suffix in suffixes if is_shared_server else [""]:
         found = await client.read_deployments(

@@ -7,7 +7,7 @@ from typing import Any, cast
 from dsre.flows.servers.addresses import HOST, answers
 from dsre.flows.servers.processes import Server, python_server
 from dsre.storage.workspace import Workspace
-from dsre_model.errors import DsreError, split_credentials
+from dsre_model.errors import DsreError, require_scheme, split_credentials
 
 
 @contextmanager
@@ -22,12 +22,14 @@ def users_server() -> Iterator[dict[str, str] | None]:
     if not settings.api.url:
         yield None
         return
+    require_scheme(settings.api.url, "PREFECT_API_URL")
     url, credentials = split_credentials(settings.api.url)
     moved = {"api.url": url, "ui_url": split_credentials(settings.ui_url or url)[0]}
     if credentials:
         moved["api.auth_string"] = ":".join(credentials)
     with temporary_settings(cast(Any, moved)):
         from prefect.client.orchestration import get_client
+        from prefect.exceptions import PrefectHTTPStatusError
 
         with get_client(sync_client=True) as client:
             if problem := client.api_healthcheck():
@@ -35,6 +37,13 @@ def users_server() -> Iterator[dict[str, str] | None]:
                     f"The Prefect server at {url} does not answer: {problem}\n"
                     "Start it, or unset PREFECT_API_URL for dsre to use its own."
                 )
+            try:
+                client.hello()  # unlike the health check, this needs the password
+            except PrefectHTTPStatusError as error:
+                raise DsreError(
+                    f"The Prefect server at {url} refuses dsre, with status {error.response.status_code}.\n"
+                    "Set PREFECT_API_AUTH_STRING to its user:password, or PREFECT_API_KEY to your key."
+                ) from None
         yield {f"PREFECT_{name.replace('.', '_').upper()}": value for name, value in moved.items()}
 
 

@@ -8,6 +8,7 @@ from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import DeploymentSchedule, FlowRun
+from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
 from pydantic import TypeAdapter
 
@@ -26,6 +27,13 @@ async def set_schedule(client: PrefectClient, deployment_id: UUID, cron: str) ->
     if cron != NO_SCHEDULE and not same:
         created = DeploymentScheduleCreate(schedule=CronSchedule(cron=cron), slug=_SLUG)
         await client.create_deployment_schedules(deployment_id, [created])
+
+
+async def adopt_schedule(client: PrefectClient, deployment: DeploymentResponse) -> None:
+    """Mark the oldest cron schedule as that of --schedule. Release 0.2.0 made it at each start, with no slug."""
+    crons = [each for each in deployment.schedules if hasattr(each.schedule, "cron")]
+    if crons and not (oldest := min(crons, key=lambda each: each.created or datetime.now(UTC))).slug:
+        await client.update_deployment_schedule(deployment.id, oldest.id, slug=_SLUG)
 
 
 async def describe_schedules(client: PrefectClient, deployment_id: UUID) -> list[str]:

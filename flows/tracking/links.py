@@ -49,5 +49,5 @@ def _links_to_prefect(workspace: Workspace, flow_runs: set[str], server: str) ->
     ):
         tags = run.data.tags
         for name in ("prefect.flow_run_url", DESCRIPTION) if tags.get("prefect.flow_run_id") in flow_runs else ():
-            if (moved := re.sub(rf"{_OWN_SERVER}(?=/runs/)", server, tags.get(name, ""))) != tags.get(name, ""):
+            if (moved := re.sub(rf"{_OWN_SERVER}(?=/[\w-]*runs/)", server, tags.get(name, ""))) != tags.get(name, ""):
                 client.set_tag(run.info.run_id, name, moved)

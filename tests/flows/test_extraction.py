@@ -14,6 +14,7 @@ import polars as pl
 import psutil
 import pytest
 import spacy
+from mlflow.artifacts import download_artifacts
 from polars.testing import assert_frame_equal
 from stages import read_inputs
 from terminal import BIN, SCHEDULE, SMALL_MODELS, api, command, dsre_json, environment, until
@@ -251,7 +252,7 @@ def test_a_registered_model_is_served_and_found_by_its_alias(first, up, mlflow, 
     reported, port = first["models"]["dsre"], free_port()
     mlflow.create_registered_model("kb")
     version = mlflow.create_model_version(
-        "kb", f"{mlflow.get_run(reported['run_id']).info.artifact_uri}/model", reported["run_id"]
+        "kb", reported["model_uri"], reported["run_id"], model_id=reported["model_uri"][8:]
     )
     mlflow.set_registered_model_alias("kb", "best", version.version)
     extra = {"MLFLOW_TRACKING_URI": up.mlflow, "PATH": f"{BIN}:/usr/bin:/bin"}
@@ -272,7 +273,9 @@ def test_a_registered_model_is_served_and_found_by_its_alias(first, up, mlflow, 
                 api(f"http://127.0.0.1:{port}/invocations", {"dataframe_records": [rows[0] | {"text": "Nobody."}]})
             assert (refusal.value.code, "does not hold both" in json.load(refusal.value)["message"]) == (400, True)
             example = json.loads(
-                Path(mlflow.download_artifacts(reported["run_id"], "model/input_example.json")).read_text()
+                Path(
+                    download_artifacts(f"runs:/{reported['run_id']}/model/input_example.json", tracking_uri=up.mlflow)
+                ).read_text()
             )
             assert len(api(f"http://127.0.0.1:{port}/invocations", {"dataframe_split": example})["predictions"]) == 9
         finally:

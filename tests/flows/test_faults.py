@@ -14,7 +14,9 @@ from terminal import BIN, alive, api, command, dsre_json, environment, outputs, 
 from dsre.flows.cli.clean import clean
 from dsre.flows.launch import run
 from dsre.flows.servers.addresses import free_port
+from dsre.storage.journal import journals
 from dsre.storage.mlflow import runs as tracking
+from dsre.storage.workspace import Workspace
 from dsre_model.errors import DsreError
 
 RUN = "run --models rank-cost,dsre"
@@ -62,9 +64,50 @@ def stopped_in(folder, stage, how, arguments=RUN, **extra):
     until(lambda: not alive(children))
 
 
+def latest_flow_run(folder):
+    return journals(Workspace(folder / "dsre-workspace"))[-1].read()["flow_run"][0]
+
+
+def assert_cancelled(up, flow_run):
+    def task_states():
+        tasks = api(f"{up.prefect}/api/task_runs/filter", {"flow_runs": {"id": {"any_": [flow_run]}}})
+        return {task["state_type"] for task in tasks}
+
+    until(lambda: api(f"{up.prefect}/api/flow_runs/{flow_run}")["state_type"] not in ("RUNNING", "CANCELLING"), 30)
+    until(lambda: task_states() - {"COMPLETED", "RUNNING", "PENDING"} and "RUNNING" not in task_states(), 30)
+    assert api(f"{up.prefect}/api/flow_runs/{flow_run}")["state_type"] == "CANCELLED"
+    assert task_states() == {"COMPLETED", "CANCELLED"}
+    logs = api(f"{up.prefect}/api/logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run]}}})
+    assert logs and "Traceback" not in str(logs)
+
+
+def test_a_training_is_live_in_mlflow_and_cancelled_in_its_worker(up, on_server, tmp_path):
+    def losses():
+        runs = client.search_runs(["1"], "params.model = 'rank-cost'")
+        return runs and [
+            (runs[0].info.status, point.step) for point in client.get_metric_history(runs[0].info.run_id, "loss")
+        ]
+
+    with (write_project(tmp_path) / "dsre.toml").open("a") as config:
+        config.write("[run]\nworkers = 2\n")
+    with (
+        Fault(tmp_path, "train") as fault,
+        started(tmp_path, "train --models rank-cost,rank-ave", **on_server) as process,
+    ):
+        try:
+            fault.process()
+            client = MlflowClient(f"sqlite:///{tmp_path}/dsre-workspace/mlflow/mlflow.db")
+            assert until(losses, 60) == [("RUNNING", 1)]
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert losses() == [("KILLED", 1)]
+    assert_cancelled(up, latest_flow_run(tmp_path))
+
+
 def test_after_a_fault_in_each_stage_the_result_is_that_of_an_unbroken_run(first, up, on_server, tmp_path):
     folder = write_project(tmp_path)
-    stopped_in(folder, "shard", signal.SIGKILL)  # with a Prefect server of its own, which must end too
+    stopped_in(folder, "find_mentions", signal.SIGKILL)  # with a Prefect server of its own, which must end too
     for stage in ("align", "preprocess", "train"):
         stopped_in(folder, stage, signal.SIGKILL, **on_server)
     assert list(folder.glob("dsre-workspace/outputs/train/*.checkpoint"))
@@ -75,6 +118,7 @@ def test_after_a_fault_in_each_stage_the_result_is_that_of_an_unbroken_run(first
     assert "Traceback" not in failed.stderr
     stopped_in(folder, "evaluate", signal.SIGKILL, **on_server)
     stopped_in(folder, "intervals", signal.SIGINT, **on_server)
+    assert_cancelled(up, latest_flow_run(folder))
 
     with Fault(folder, "page") as fault:
         parameters = f"-p config={folder}/dsre.toml -p workspace={folder}/dsre-workspace -p models=rank-cost,dsre"
@@ -84,6 +128,7 @@ def test_after_a_fault_in_each_stage_the_result_is_that_of_an_unbroken_run(first
         process = fault.process()
         api(f"{up.prefect}/api/flow_runs/{flow_run}/set_state", {"state": {"type": "CANCELLING"}})  # as the UI does
         until(lambda: not alive([process]))
+    assert_cancelled(up, flow_run)
     assert statuses(folder) == ["KILLED"] * 4 + ["FAILED"] + ["KILLED"] * 3
 
     result = dsre_json(folder, RUN, **on_server)
@@ -147,7 +192,7 @@ def test_models_outlast_a_failure_of_tracking_and_are_logged_by_the_next_run(fir
         train()
     for model in train()["models"].values():
         assert model["cached"]
-        assert mlflow.list_artifacts(model["run_id"], "model")
+        assert mlflow.get_logged_model(model["model_uri"].removeprefix("models:/")).status == "READY"
     assert not mlflow.search_runs(["1"], "attributes.status = 'RUNNING'")
 
 

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from terminal import api, command, dsre_json, until
 
+from dsre.flows.history import history
 from dsre.storage.mlflow import runs as tracking
 from dsre_model.errors import DsreError
 
@@ -52,6 +53,7 @@ def test_every_reported_fact_stays_in_some_file(extract, folder):
     reported = [extract(corpus, "new.csv")["rows"] for corpus in ("a", "b", "a")]
     assert reported[0] and reported[1] and not reported[0] & reported[1]
     assert facts_in(*folder.glob("new*.csv")) == reported[0] | reported[1]
+    assert [each["output"] for each in history()] == ["new.2.csv", "new.csv"]
     for copy in folder.glob("new.*.csv"):
         copy.rename(copy.with_name(f"kept-{copy.name}"))
     extract("b", "new.csv", new_only=False, min_confidence=1)
@@ -106,6 +108,11 @@ def test_a_file_is_replaced_only_if_it_is_still_what_dsre_wrote(first, extract, 
         extract(corpus, "plain.csv", new_only=False)
         launch.annotate(model=first["models"]["rank-cost"]["model"], splits=splits)
     assert [file.read_text() for name in ("plain", "labels") for file in folder.glob(f"{name}.*.*")] == ["by hand"] * 2
+
+
+def test_an_output_that_is_a_link_stays_one(extract, folder):
+    (folder / "link.csv").symlink_to("live.csv")
+    assert extract("a", "link.csv")["rows"] == facts_in("live.csv")
 
 
 @pytest.mark.parametrize(

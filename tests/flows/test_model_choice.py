@@ -44,6 +44,7 @@ def test_a_config_has_only_its_own_models(folder, launch):
     shutil.copy("dsre.toml", "other.toml")
     with pytest.raises(DsreError, match="no trained model for this config"):
         launch.extract("other.toml")
+    assert launch.extract((folder / "dsre.toml").rename("renamed.toml"))["model"]
 
 
 @pytest.mark.parametrize("moved", ["project", "workspace", "both"])
@@ -83,11 +84,11 @@ def test_without_a_config_nothing_is_extracted_from_the_demo(first, on_server, t
 
 
 def test_a_flow_in_a_workers_empty_folder_fails_and_the_command_keeps_the_demo(launch, tmp_path, monkeypatch):
-    from dsre.flows.pipeline import pipeline
+    from dsre.flows.entry_points import align
 
     monkeypatch.chdir(tmp_path)
     with pytest.raises(DsreError, match=r"There is no dsre\.toml"):
-        pipeline(stage="align")
+        align()
     with monkeypatch.context() as worker, pytest.raises(DsreError, match=r"There is no dsre\.toml"):
         worker.setenv("PREFECT__FLOW_RUN_ID", "any")
         launch.run(stage="align")

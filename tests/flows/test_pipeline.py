@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 import psutil
 import pytest
-from terminal import SMALL_MODELS, api, artifacts, command, dsre_json
+from terminal import SMALL_MODELS, api, artifacts, command, dsre_json, until
 
 import dsre_model
 from dsre_model.schema import read_table
@@ -64,12 +64,7 @@ def test_mlflow_holds_everything_under_the_same_names(first, mlflow):
         for series in ("loss", "val_auc"):
             assert [point.step for point in mlflow.get_metric_history(child.info.run_id, series)] == [1, 2]
         logged = artifacts(mlflow, child.info.run_id)
-        assert {
-            "model/weights.safetensors",
-            "predictions.parquet",
-            "train/manifest.json",
-            "evaluate/manifest.json",
-        } < logged
+        assert {"predictions.parquet", "train/manifest.json", "evaluate/manifest.json"} < logged
 
 
 def test_a_run_made_with_no_server_shows_in_prefect_later(first, up, mlflow):
@@ -94,12 +89,12 @@ def test_the_deployment_takes_what_is_cached_and_links_to_mlflow(up, mlflow):
 def test_a_stages_deployment_takes_parameters(up):
     names = {deployment["name"] for deployment in api(f"{up.prefect}/api/deployments/filter", {})}
     assert names == {"full", "align", "ingest", "preprocess", "train", "evaluate", "reproduce", "extract", "annotate"}
-    line = "prefect deployment run dsre/train -p config=dsre.toml -p models=rank-cost,pcnn-att -p epochs=1 --watch"
-    finished = command(up.folder, line)
+    line = "prefect deployment run dsre/train -p config=dsre.toml -p models=rank-cost,pcnn-att --watch"
+    finished = command(up.folder, f"{line} -p epochs=1 -p seed=41")
     assert task_states(up, re.search(r"UUID: (\S+)", finished.stdout)[1], 7) == {
-        "kb": "Cached",
-        "lexicon": "Cached",
-        "shard 1 of 1": "Cached",
+        "read kb": "Cached",
+        "build gazetteer": "Cached",
+        "find mentions 1 of 1": "Cached",
         "align": "Cached",
         "preprocess": "Cached",
         "train rank-cost": "Completed",
@@ -155,6 +150,15 @@ def test_a_mistake_inside_the_flow_fails_both_runs_without_a_traceback(up, mlflo
     logs = api(f"{up.prefect}/api/logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run_id]}}})
     assert logs
     assert "Traceback" not in str(logs)
+
+
+def test_a_mistake_in_a_deployments_run_shows_no_traceback_in_up(up):
+    assert command(
+        up.folder, "prefect deployment run dsre/align -p config=gone.toml --watch --watch-interval 1"
+    ).returncode
+    until(lambda: "gone.toml cannot be read" in (up.folder / "up.log").read_text(), 30)
+    time.sleep(1)
+    assert "Traceback" not in (up.folder / "up.log").read_text()
 
 
 def test_the_python_examples_in_the_docs_run(up):

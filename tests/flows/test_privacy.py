@@ -56,6 +56,18 @@ def test_a_server_that_is_down_is_named_without_its_password(folder, on_server, 
     assert PASSWORD not in failed.stdout + failed.stderr
 
 
+@pytest.mark.parametrize("variable", ["PREFECT_API_URL", "MLFLOW_TRACKING_URI"])
+def test_a_url_without_its_scheme_is_not_repeated(folder, on_server, variable):
+    failed = command(folder, "dsre align", **on_server | {variable: f"me:{PASSWORD}@127.0.0.1:{free_port()}"})
+    assert f"{variable} does not start with a scheme" in failed.stderr and PASSWORD not in failed.stderr
+
+
+def test_a_private_file_of_rejections_is_an_input_too(first, folder, launch, write):
+    write("no.csv", "Secret,born_in,Rome\n").chmod(0o600)
+    launch.extract(model=first["models"]["rank-cost"]["model"], rejected="no.csv", out="out/facts.csv")
+    assert readable(folder, stat.S_IROTH) == []
+
+
 def test_a_password_in_prefects_url_is_in_no_link_and_no_file(folder, up):
     url = up.prefect.replace("//", f"//me:{PASSWORD}@") + "/api"
     result = dsre_json(folder, "align", PREFECT_API_URL=url)

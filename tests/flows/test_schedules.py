@@ -1,5 +1,6 @@
 """What is set in Prefect outlasts `dsre up`, and belongs to one project."""
 
+import json
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -14,6 +15,11 @@ def deployment(servers, name):
 
 def crons(servers, name):
     return sorted(each["schedule"]["cron"] for each in deployment(servers, name)["schedules"])
+
+
+def remove_deployments(up, suffix):
+    for each in api(f"{up.prefect}/api/deployments/filter", {"deployments": {"name": {"like_": suffix}}}):
+        api(f"{up.prefect}/api/deployments/{each['id']}", method="DELETE")
 
 
 def test_what_was_set_in_the_ui_outlasts_a_restart_and_a_move(tmp_path, up):
@@ -36,6 +42,29 @@ def test_what_was_set_in_the_ui_outlasts_a_restart_and_a_move(tmp_path, up):
         assert kept["parameters"]["workspace"] == str(folder / "dsre-workspace")
         assert deployment(servers, "full")["parameters"]["demo"] and not deployment(servers, "full")["paused"]
         assert FROM_THE_UI in servers.printed and "missed" not in servers.printed
+
+
+def test_the_deployments_of_an_earlier_release_are_taken_over_with_their_schedule(up, on_server, tmp_path):
+    (folder := tmp_path / "old").mkdir()
+    suffix = {"format_version": 3, "suffix": "-old"}  # since the plain names are taken on this server
+    (folder / "dsre-workspace").mkdir()
+    (folder / "dsre-workspace" / "deployments.json").write_text(json.dumps(suffix))
+    left = {
+        "flow_id": deployment(up, "full")["flow_id"],
+        "paused": True,
+        "schedules": [{"schedule": {"cron": SCHEDULE}}],
+    }
+    parameters = {"workspace": str(folder / "dsre-workspace"), "stage": "full"}
+    try:
+        api(f"{up.prefect}/api/deployments/", left | {"name": "extract-old", "parameters": parameters})
+        with dsre_up(folder, FROM_THE_UI, **on_server, MLFLOW_TRACKING_URI=up.mlflow):
+            assert crons(up, "extract-old") == [FROM_THE_UI]
+            assert (
+                not deployment(up, "extract-old")["paused"]
+                and "stage" not in deployment(up, "extract-old")["parameters"]
+            )
+    finally:
+        remove_deployments(up, "-old")
 
 
 def test_up_works_beside_a_virtualenv_called_env(tmp_path, up, write):
@@ -74,5 +103,4 @@ def test_a_second_project_on_a_server_has_its_own_deployments_and_makes_up_a_mis
                 assert crons(up, "extract-second-one") == [FROM_THE_UI] * is_first_restart
         assert runs()[0]["parameters"]["out"] == "a.txt"
     finally:
-        for each in api(f"{up.prefect}/api/deployments/filter", {"deployments": {"name": {"like_": "second-one"}}}):
-            api(f"{up.prefect}/api/deployments/{each['id']}", method="DELETE")
+        remove_deployments(up, "-second-one")

@@ -1,5 +1,6 @@
 """Each archive is a small project, as the first release of its format left it after `dsre run`. None may be remade."""
 
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from polars.testing import assert_frame_equal
 
 import dsre_model
 from dsre.flows.cli.clean import clean
+from dsre.storage.mlflow.models import fetched
 from dsre.storage.mlflow.runs import open_client
 from dsre.storage.workspace import Workspace, intact_manifest, read_json
 from dsre.tasks.extraction.select import calibration_of
@@ -34,9 +36,9 @@ def test_a_released_workspace_opens_whole(version, tmp_path, monkeypatch):
     runs = client.search_runs(["1"], "metrics.auc > 0")
     assert len(runs) >= 4
     for run in runs:
-        model, predictions = (
-            Path(client.download_artifacts(run.info.run_id, name)) for name in ("model", "predictions.parquet")
-        )
+        predictions = Path(client.download_artifacts(run.info.run_id, "predictions.parquet"))
+        with fetched(f"runs:/{run.info.run_id}/model", workspace) as folder:
+            model = shutil.copytree(folder, tmp_path / run.info.run_id)
         expected = pl.DataFrame(read_table(predictions))
         assert_frame_equal(pl.DataFrame(dsre_model.load(model).score(test.to_arrow())), expected, abs_tol=1e-3)
         rows = test.select(
