@@ -1,1 +1,1 @@
-"""The stages that make a run's report, tables and pictures."""
+"""These stages make a run's report, tables and figures."""

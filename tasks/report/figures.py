@@ -1,4 +1,4 @@
-"""Pictures of precision-recall curves and of training."""
+"""Draw figures of precision-recall curves and of training."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ def new_figure(width: float, height: float) -> Figure:
 
 
 def panels(title: str, count: int) -> tuple[Figure, Sequence[Axes]]:
+    """Return a new figure and its row of `count` panels, which share their y axis."""
     figure = new_figure(7, 4.6) if count == 1 else new_figure(4.2 * count, 4.2)
     figure.suptitle(title, parse_math=False, fontsize=11)
     row = figure.subplots(1, count, squeeze=False, sharey=True)[0]
@@ -38,7 +39,7 @@ def panels(title: str, count: int) -> tuple[Figure, Sequence[Axes]]:
 
 
 def draw_curves(axes: Axes, curves: Mapping[str, Iterable[Path]]) -> None:
-    """Of several seeds, the mean precision at each recall."""
+    """Draw each variant's precision-recall curve, with the mean precision of its seeds at each recall."""
     for name, paths in curves.items():
         runs = list(map(read_json, paths))
         precisions = [np.interp(_RECALLS, run["recall"], run["precision"], right=np.nan) for run in runs]
@@ -49,7 +50,7 @@ def draw_curves(axes: Axes, curves: Mapping[str, Iterable[Path]]) -> None:
 
 
 def draw_epochs(axes: Axes, series: Mapping[str, Sequence[Sequence[float]]], ylabel: str) -> None:
-    """The mean over seeds, in a band from the lowest to the highest."""
+    """Draw each variant's metric by epoch: the mean over its seeds, in a band from the lowest to the highest."""
     for name, runs in series.items():
         values, epochs = np.array(runs), np.arange(1, len(runs[0]) + 1)
         (line,) = axes.plot(epochs, values.mean(axis=0), linewidth=1.6, marker=".", label=name)

@@ -1,4 +1,4 @@
-"""Each model's difference from the best, by the paired bootstrap."""
+"""Find each model's difference from the best, by the paired bootstrap."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Gap:
-    """This is a model's test AUC less the best model's, with its interval."""
+    """A gap is a model's test AUC less the best model's, with its 95% interval."""
 
     mean: float
     low: float

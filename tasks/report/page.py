@@ -1,5 +1,6 @@
-"""Page: a run's results as one HTML file that needs nothing else."""
+"""Render a run's results as one HTML file that loads nothing else."""
 
+import re
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from itertools import pairwise
@@ -14,7 +15,9 @@ from dsre.tasks.report.gaps import gaps_to_best
 from dsre.tasks.report.tables import Spread
 from dsre.tasks.stage import stage
 
-_MOST_SHOWN = 7  # variants in the pictures and lists: as many as there are colours
+_MOST_SHOWN = 7  # variants in the pictures and lists: as many as page.html has colours
+_CHART_UNITS = 1000  # across a chart, which is then drawn to well under a pixel
+# The metrics in the table of models, with their decimal places.
 _COLUMNS = {"auc": 3, "p_at_100": 2, "p_at_300": 2, "max_f1": 3, "macro_auc": 3, "calibration_error": 3}
 
 
@@ -33,21 +36,23 @@ def render_report(
     settings: Mapping[str, Mapping[str, str]],
     made_by: Mapping[str, str],
 ) -> None:
-    """`evaluated` has the output of evaluate or score, for each variant and each of its seeds.
+    """Write the run's report, one HTML page that compares the models and lists their top facts and errors.
 
-    `failed` has the cause for each training that is missing from it. `settings` has those of the data, and of each
-    variant. `made_by` has the `date`, the `name` and the MLflow `id` of the run that first makes this report.
+    `evaluated` has the output of evaluate or score, for each variant and each of its seeds. `failed` has the cause for
+    each training that is missing from it. `report` is the data's report.json. `settings` has those of the data, and of
+    each variant. `made_by` has the `date`, the `name` and the MLflow `id` of the run that first makes this report.
     """
     bands, bootstrap = read_json(intervals / "bands.json"), read_json(intervals / "intervals.json")
-    spans, (best, gaps) = bootstrap["models"], gaps_to_best(bootstrap)
+    auc_intervals = {name: metrics["auc"] for name, metrics in bootstrap["models"].items()}
+    best, gaps = gaps_to_best(bootstrap)
     names = sorted(evaluated, key=lambda name: (-val_aucs.get(name, 1), name))  # test has no say in the order
     models = [
         _model([folder for _, folder in sorted(evaluated[name].items())], in_detail=number < _MOST_SHOWN)
-        | {"name": name, "with_kb": name in with_kb, "band": bands[name], "interval": spans[name]["auc"]}
+        | {"name": name, "with_kb": name in with_kb, "band": bands[name], "interval": auc_intervals[name]}
         for number, name in enumerate(names)
     ]
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(pieces=_pieces, points=_points, count="{:,}".format)
+    environment.filters.update(pieces=_pieces, name_parts=_name_parts, points=_points, count="{:,}".format)
     template = resources.files("dsre.tasks.report").joinpath("page.html").read_text(encoding="utf-8")
     html = environment.from_string(template).render(
         title=title,
@@ -58,16 +63,19 @@ def render_report(
         gaps=gaps,
         failed=failed,
         notes=notes,
+        settings=settings,
+        made_by=made_by,
+        chart_units=_CHART_UNITS,
     )
     (output / "report.html").write_text(html, encoding="utf-8")
 
 
 def _model(folders: Sequence[Path], in_detail: bool) -> dict[str, Any]:
-    """Figures are over the seeds. The reliability and the examples are the first seed's."""
+    """Return what the page shows of a variant: metrics over its seeds, and the first's reliability and examples."""
     metrics = [read_json(folder / "metrics.json") for folder in folders]
     model: dict[str, Any] = {
         "seeds": len(folders),
-        "figures": [Spread([run[name] for run in metrics], digits) for name, digits in _COLUMNS.items()],
+        "metrics": [Spread([run[name] for run in metrics], digits) for name, digits in _COLUMNS.items()],
     }
     if in_detail:
         by_relation = zip(*(read_json(folder / "per_relation.json") for folder in folders), strict=True)
@@ -79,7 +87,7 @@ def _model(folders: Sequence[Path], in_detail: bool) -> dict[str, Any]:
 
 
 def _pieces(sentence: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """The sentence's text in pieces, each with "head", "tail" or ""."""
+    """Split a sentence at its spans, and return each piece's text with "head", "tail" or an empty string."""
     spans = {side: (sentence[f"{side}_char_start"], sentence[f"{side}_char_end"]) for side in ("head", "tail")}
     cuts = sorted({0, *spans["head"], *spans["tail"], len(sentence["text"])})
     inner_first = sorted(spans, key=lambda side: spans[side][1] - spans[side][0])
@@ -92,5 +100,11 @@ def _pieces(sentence: Mapping[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
-def _points(xs: Sequence[float], ys: Sequence[float], width: int, height: int) -> str:
-    return " ".join(f"{x * width:.1f},{(1 - y) * height:.1f}" for x, y in zip(xs, ys, strict=True))
+def _name_parts(name: str) -> list[str]:
+    """Split a name such as /people/person/place_of_birth where a line may break: before a slash, after a `_`."""
+    return re.split(r"(?<=.)(?=/)|(?<=_)(?=.)", name)
+
+
+def _points(xs: Sequence[float], ys: Sequence[float]) -> str:
+    """Return the `points` of an SVG line through values from 0 to 1, with y upwards."""
+    return " ".join(f"{x * _CHART_UNITS:.1f},{(1 - y) * _CHART_UNITS:.1f}" for x, y in zip(xs, ys, strict=True))

@@ -1,4 +1,4 @@
-"""Reproduce: the papers' tables and figures from evaluated models, and whether each of their claims held."""
+"""Reproduce the papers' tables and figures from evaluated models, and judge their claims."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -37,6 +37,10 @@ def reproduce(
     data_name: str,
     vectors: str,
 ) -> None:
+    """Write the papers' tables and figures from this run's models, and say whether each of their claims held.
+
+    `curves`, `metrics` and `histories` have the curve.json, metrics.json and training.json of each variant's seeds.
+    """
     data = read_json(report)
     results = _Results(_read(metrics), _read(histories), read_json(intervals), data["splits"])
     setting = f"Data: {data_name}. Protocol: {_PROTOCOLS[data.get('protocol', 'strict')]}. Vectors: {vectors}."
@@ -73,6 +77,8 @@ def _read(files: Files) -> dict[str, list[Any]]:
 
 @dataclass(frozen=True)
 class _Results:
+    """This holds the results of each variant's seeds, and makes the experiments' tables from them."""
+
     metrics: Mapping[str, list[Any]]
     histories: Mapping[str, list[Any]]
     intervals: Mapping[str, Any]
@@ -88,9 +94,11 @@ class _Results:
         return bool(self.splits["val"]["facts"])
 
     def f1s(self, variant: str) -> list[list[float]]:
+        """Return each seed's highest F1 on validation, epoch by epoch."""
         return [[epoch["val_max_f1"] for epoch in run["epochs"]] for run in self.histories[variant]]
 
-    def training_figure(self, variant: str, name: str) -> list[float]:
+    def training_metric(self, variant: str, name: str) -> list[float]:
+        """Return each seed's "highest F1" or "epochs to converge"."""
         if name == "highest F1":
             return list(map(max, self.f1s(variant)))
         return [next(n for n, f1 in enumerate(run, 1) if f1 >= _CONVERGED * max(run)) for run in self.f1s(variant)]
@@ -123,7 +131,7 @@ class _Results:
     def convergence_table(self, experiment: Experiment, setting: str) -> Table:
         digits = {"highest F1": 3, "epochs to converge": 1}
         rows: list[list[str | Spread]] = [
-            [variant, *(Spread(self.training_figure(variant, name), n) for name, n in digits.items())]
+            [variant, *(Spread(self.training_metric(variant, name), n) for name, n in digits.items())]
             for variant in experiment.rows
         ]
         note = (
@@ -142,7 +150,7 @@ class _Results:
         return Table(title, note, header, list(map(self._by_bootstrap, experiment.claims)))
 
     def _by_seeds(self, claim: Claim) -> list[str]:
-        higher, lower = (self.training_figure(variant, claim.on) for variant in (claim.higher, claim.lower))
+        higher, lower = (self.training_metric(variant, claim.on) for variant in (claim.higher, claim.lower))
         verdict = _verdict(min(higher) - max(lower), max(higher) - min(lower)) if higher[1:] else "needs more seeds"
         return [f"{claim.higher} above {claim.lower}", claim.on, verdict]
 
@@ -163,4 +171,5 @@ class _Results:
 
 
 def _verdict(low: float, high: float) -> str:
+    """Judge a claim that a difference is positive by the ends of its interval."""
     return "held" if low > 0 else "did not hold" if high < 0 else "within noise"

@@ -1,4 +1,4 @@
-"""Tables as Markdown, CSV and LaTeX."""
+"""Write tables as Markdown, CSV and LaTeX."""
 
 import csv
 import re
@@ -17,14 +17,14 @@ _LATEX = {
 
 @dataclass(frozen=True)
 class Spread:
-    """One figure from each seed. If one is missing, all are."""
+    """A spread holds a metric's value for each seed. It shows as missing if any seed lacks the metric."""
 
     values: Sequence[float | None]
     digits: int
 
     @property
     def parts(self) -> list[str]:
-        """The mean, and of several values their standard deviation."""
+        """Return the mean as text, and the standard deviation too if there are several values."""
         known = [value for value in self.values if value is not None]
         if len(known) < len(self.values) or not known:
             return []
@@ -47,12 +47,15 @@ class Table:
     def write(self, folder: Path, name: str) -> None:
         (folder / f"{name}.md").write_text(f"## {self.title}\n\n{self.markdown()}", encoding="utf-8")
         (folder / f"{name}.tex").write_text(self._latex(), encoding="utf-8")
-        # With the mark by which spreadsheets know UTF-8.
+        # The byte order mark tells spreadsheets that the file is UTF-8.
         with (folder / f"{name}.csv").open("w", encoding="utf-8-sig", newline="") as file:
             csv.writer(file).writerows(self._plain_rows())
 
     def _plain_rows(self) -> list[list[object]]:
-        """A column each for the mean and the deviation. Users' text is only in the note, which never starts with it."""
+        """Return the rows for CSV, with a column each for a metric's mean and standard deviation.
+
+        No cell can be read as a formula: users' text is only in the note, which never starts with it.
+        """
         columns: list[tuple[object, ...]] = []
         for title, *cells in zip(self.header, *self.rows, strict=True):
             if isinstance(cells[0], Spread):
@@ -77,6 +80,7 @@ class Table:
 
 
 def markdown_text(text: object) -> str:
+    """Escape text so that Markdown shows it on one line, with no markup or link."""
     return re.sub(
         r"[\\`*_\[\]<>|&#!~$]|(?<=:)/|(?<=www)\.|@|\s",
         lambda m: " " if m[0].isspace() else f"&#{ord(m[0])};",

@@ -1,4 +1,4 @@
-"""Ties: which relations label the same pairs, beside how alike a network has made their embeddings."""
+"""Show class ties: which relations label the same pairs, and how alike a network has made their embeddings."""
 
 from pathlib import Path
 
@@ -12,12 +12,13 @@ from dsre_model.evaluation.metrics import correct_candidates, facts_of
 from dsre_model.schema import read_table
 
 _MOST_SHOWN = 30  # relations, those with the most facts
-_LONGEST_NAME = 45
-_TIED = 0.1  # of one's pairs have the other too
+_LONGEST_NAME = 45  # characters, counted from the end of a relation's name
+_TIED = 0.1  # two relations are tied if this share of either's pairs has the other too
 
 
 @stage("ties")
 def plot_ties(output: Path, *, model: Path, train_bags: Path, title: str) -> None:
+    """Draw how often relations share training pairs, beside how alike the model has made their embeddings."""
     relations = read_json(model / "model.json")["relations"]
     bags = read_table(train_bags, ["head_id", "tail_id", "relations"])
     labels = correct_candidates(bags, relations, facts_of(bags))
