@@ -35,7 +35,7 @@ from dsre_model.schema import NA
 
 @dataclass(kw_only=True)
 class Steps(Runner):
-    """This is the runner of one command, with the steps that several flows share."""
+    """Runs one command's jobs, and has the steps that several flows share."""
 
     project: Project
 

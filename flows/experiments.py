@@ -119,7 +119,7 @@ EXPERIMENTS = {
 
 
 def choose_experiments(names: str | list[str] | None) -> dict[str, Experiment]:
-    """A figure's name stands for its experiment."""
+    """Return the experiments with these names, or all. A figure's name stands for its experiment."""
     owners = {alias: name for name, experiment in EXPERIMENTS.items() for alias in (name, *experiment.figures)}
     try:
         asked = [
@@ -134,7 +134,7 @@ def choose_experiments(names: str | list[str] | None) -> dict[str, Experiment]:
 
 
 def variants_of(experiments: dict[str, Experiment]) -> dict[str, dict[str, Any]]:
-    """As [train.NAME] tables. A variant's name is its preset and its changes."""
+    """Return the experiments' variants as [train.NAME] tables. A name is a preset and its changes."""
     names = (name for experiment in experiments.values() if experiment.kind != "data" for name in experiment.rows)
     return {name: _settings(*name.split()) for name in names}
 

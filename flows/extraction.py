@@ -155,7 +155,7 @@ def _candidates(steps: Steps, request: Request, kb: Output, model: Path, lowest:
 
 
 def _most_alike(workspace: Workspace, scorer: str, shards: set[str]) -> Path | None:
-    """Of the earlier extractions by this scorer, the one that shares the most text, and of those the latest."""
+    """Return the earlier extraction by this scorer that shares the most text, and among equals the latest."""
     alike = []
     for manifest in workspace.root.glob(f"outputs/{merge_candidates.name}/*/{MANIFEST}"):
         with suppress(OSError, ValueError):  # damaged, or being replaced

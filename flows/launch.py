@@ -3,8 +3,7 @@
 import importlib
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from tempfile import NamedTemporaryFile
 from typing import Any, TypeVar
 
@@ -14,15 +13,12 @@ from dsre.flows.experiments import choose_experiments
 from dsre.flows.options import COMMANDS, AnnotateOptions, ExtractOptions, LastStage, Options, RunOptions
 from dsre.flows.plan import check_stage, config_path, make_plan, training_options
 from dsre.flows.request import config_for_model, make_request
-from dsre.flows.servers.addresses import Ports, free_port, local_url
-from dsre.flows.servers.announcement import announced_port
-from dsre.flows.servers.prefect_server import own_server, users_server
+from dsre.flows.servers.prefect_server import server_for_a_run
 from dsre.storage.privacy import kept_private
 from dsre.storage.workspace import Place, Workspace
 from dsre.tasks.config.loading import explain
 from dsre.tasks.config.trainings import choose_trainings
 from dsre_model.errors import DsreError
-from dsre_model.progress import log
 
 _AnyOptions = TypeVar("_AnyOptions", bound=Options)
 _LONGEST_PARAMETER = 100_000  # characters; Prefect refuses a run with over 512 kB of parameters
@@ -85,7 +81,11 @@ def _call(command: str, options: Options) -> dict[str, Any]:
     def load() -> Any:
         return getattr(importlib.import_module("dsre.flows.entry_points"), command)
 
-    with kept_private(workspace), _prefect(workspace, load):
+    def prepare() -> None:
+        load()
+        importlib.import_module("mlflow.store.tracking.sqlalchemy_store")  # which MLflow would import on first use
+
+    with kept_private(workspace), server_for_a_run(workspace, meanwhile=prepare):
         import httpx
 
         try:
@@ -99,31 +99,3 @@ def _call(command: str, options: Options) -> dict[str, Any]:
         if state.is_cancelled():
             raise KeyboardInterrupt
         return state.result()
-
-
-@contextmanager
-def _prefect(workspace: Workspace, meanwhile: Callable[[], object]) -> Iterator[None]:
-    # The server of a `dsre up` in this folder is not used, or stopping that would break this run.
-    if not announced_port() or "PREFECT_API_URL" in os.environ:
-        with users_server() as named:
-            if named:
-                yield
-                return
-
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-    from prefect.settings import temporary_settings
-
-    log.info("Starting a Prefect server for this run ...")
-    port = free_port()
-    # This server ends with the run, so links name the one that `dsre up` starts on the same database.
-    ui_url = local_url(Ports.of(workspace).prefect)
-    with (
-        own_server(workspace, port, ui=False, meanwhile=meanwhile),
-        temporary_settings({"api.url": f"{local_url(port)}/api", "ui_url": ui_url}),
-    ):
-        try:
-            yield
-        finally:
-            APILogWorker.drain_all(timeout=10)
-            EventsWorker.drain_all(timeout=10)

@@ -24,7 +24,7 @@ _CLEAR_LEAD = 0.02  # in AUC, about the spread between seeds. Within it, the mod
 
 @dataclass(frozen=True)
 class _Trained:
-    """This is a training that a run has noted in its journal."""
+    """Describes a training that a run has noted in its journal."""
 
     folder: Path
     variant: str

@@ -18,7 +18,7 @@ Names = str | list[str] | None
 
 @dataclass(frozen=True)
 class Flag:
-    """This says how an option is typed on the command line. One without it is not an option there."""
+    """Says how an option is typed on the command line. One without it is not an option there."""
 
     type: Any
     metavar: str | None = None
@@ -83,7 +83,7 @@ class ModelOptions(Options):
 
 
 class ExtractOptions(ModelOptions):
-    """What is None here comes from the config's [extract]."""
+    """Holds an extraction's options. What is None here comes from the config's [extract]."""
 
     corpus: Annotated[
         Names, Flag(list[str], is_argument=True), _help("Files, folders or globs. Without it, the config's.")

@@ -112,6 +112,6 @@ def following(config: Config, trained: Reading) -> tuple[Config, list[str]]:
 
 
 def _seen_from(folder: Path, entry: str) -> str:
-    """Where it can be, as the config would name it, so that the text that was aligned is not read again."""
+    """Spell a corpus path as the config would, so that text that was aligned is not read again."""
     whole = Path(os.path.normpath(Path(entry).expanduser().absolute()))
     return str(whole.relative_to(folder) if whole.is_relative_to(folder) and not Path(entry).is_absolute() else whole)

@@ -1,4 +1,4 @@
-"""A run's result as a table, for the terminal and the Prefect UI."""
+"""Put a run's result into tables and sentences, for the terminal, Prefect and MLflow."""
 
 from collections import defaultdict
 from typing import Any
@@ -43,7 +43,7 @@ def headline(result: dict[str, Any]) -> str:
 
 
 def results_table(result: dict[str, Any]) -> list[list[str]]:
-    """The header, then a row for each variant. A figure that the data is too small for is a dash."""
+    """Return the header, then a row for each variant. A metric that the data is too small for is a dash."""
     variants, models = _by_variant(result), result["models"].values()
     shown = _IN_A_SWEEP if len(variants) < len(models) else _COLUMNS
     keys = [key for key in shown if any(key in model for model in models)]

@@ -11,7 +11,7 @@ from dsre.storage.workspace import Workspace
 
 @dataclass(frozen=True)
 class Extraction:
-    """This is what a journal notes of an extraction. What format 2 did not record is None."""
+    """Holds what a journal notes of an extraction. What format 2 did not record is None."""
 
     file: str  # in extractions/
     facts: int
@@ -26,7 +26,7 @@ class Extraction:
 
 @dataclass(frozen=True)
 class Entry:
-    """This is an extraction as one project sees it now."""
+    """Describes an extraction as one project sees it now."""
 
     journal: Journal
     extraction: Extraction

@@ -29,7 +29,7 @@ class Journal:
 
     @property
     def unclosed(self) -> Path:
-        """A file that is there while the run may be open in MLflow."""
+        """Return the file that exists while the run may be open in MLflow."""
         return self.path.with_suffix(".unclosed")
 
     def note(self, **entry: object) -> None:
@@ -37,7 +37,7 @@ class Journal:
             file.write(json.dumps(entry) + "\n")
 
     def read(self) -> dict[str, list[Any]]:
-        """All the values that were noted under each name."""
+        """Return all the values that were noted under each name."""
         values: dict[str, list[Any]] = {}
         for line in self.path.read_bytes().splitlines():
             with suppress(ValueError):  # a full disk cut it short

@@ -28,7 +28,7 @@ _CLOCK_SECONDS = 2  # within one tick of a file system's clock, a second change 
 
 
 def users_tracking_uri() -> str | None:
-    """Where MLflow runs go in place of the workspace."""
+    """Return the MLflow that the user has named, if any, in place of the workspace's."""
     require_scheme(uri := os.environ.get("MLFLOW_TRACKING_URI", ""), "MLFLOW_TRACKING_URI")
     return uri or None
 
@@ -48,7 +48,7 @@ def replace_json(path: Path, value: object) -> None:
 
 
 def file_digest(path: Path) -> str:
-    """Remembered while the file stays as it is. No program can set its ctime back."""
+    """Return the file's SHA-256. It is remembered until the file's ctime changes, which no program can set back."""
     try:
         status = path.stat()
         if time.time() - status.st_ctime < _CLOCK_SECONDS:
@@ -75,7 +75,7 @@ class Workspace:
 
     @classmethod
     def open(cls, folder: Place) -> "Workspace":
-        """Create it if need be."""
+        """Open the workspace, after creating it or stamping it with today's format if need be."""
         workspace = cls(Path(folder).expanduser().resolve())
         if odd := re.search(r"\?|%[0-9A-Fa-f]{2}", str(workspace.root)):  # the databases are opened by URL
             raise DsreError(f"A workspace's path cannot hold {odd[0]!r}: {workspace.root}\nGive another --workspace.")
@@ -106,7 +106,7 @@ class Workspace:
 
 
 def intact_manifest(folder: Path) -> dict[str, Any] | None:
-    """An output's manifest, unless the output is missing or one of its files was changed or deleted."""
+    """Return an output's manifest, or None if the output is missing or one of its files was changed or deleted."""
     try:
         manifest = read_json(folder / MANIFEST)
         intact = all(file_digest(folder / name) == digest for name, digest in manifest["files"].items())
@@ -117,7 +117,7 @@ def intact_manifest(folder: Path) -> dict[str, Any] | None:
 
 @contextmanager
 def publishing(folder: Path) -> Iterator[Path]:
-    """An empty folder to write in, which becomes `folder` if all goes well. The caller holds the output's lock."""
+    """Give an empty folder to write in, which becomes `folder` if all goes well. The caller holds its lock."""
     partial = folder.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)

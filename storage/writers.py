@@ -86,7 +86,7 @@ def write_facts(facts: pl.DataFrame, path: Path) -> None:
 
 
 def _for_spreadsheets(facts: pl.DataFrame) -> pl.DataFrame:
-    """The best sentence gets a column of its own, and all the evidence is JSON."""
+    """Flatten the evidence to its best sentence and to JSON, and keep any cell from being read as a formula."""
     evidence = pl.col("evidence")
     flat = facts.select(
         pl.exclude("evidence"),

@@ -1,6 +1,7 @@
 """Describe all that a stage's output depends on, and nothing else: its arguments, its code and its libraries."""
 
 import ast
+import gc
 import json
 import sys
 from collections.abc import Iterator, Mapping
@@ -91,7 +92,7 @@ class _Parsed:
 
 @cache
 def _parse(source: bytes, package: str) -> _Parsed:
-    tree, imports, strings = ast.parse(source), [], set()
+    tree, imports, strings = _syntax_tree(source), [], set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             strings.add(node.value)
@@ -107,6 +108,17 @@ def _parse(source: bytes, package: str) -> _Parsed:
         elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node, False):
             node.body = node.body[1:]
     return _Parsed(sha256(ast.unparse(tree).encode()).hexdigest(), imports, strings)
+
+
+def _syntax_tree(source: bytes) -> ast.Module:
+    """Parse with the collector paused. In Python 3.11 it can let another thread parse meanwhile, which crashes."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return ast.parse(source)
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _data_files(module: Path, parsed: _Parsed) -> Iterator[Path]:

@@ -21,7 +21,7 @@ Arguments = ParamSpec("Arguments")
 
 
 class Stage(Generic[Arguments]):
-    """Call it with a folder to write in, or make a `job` of the same arguments for a runner to cache."""
+    """Wraps a stage's function. Call it with a folder to write in, or make a `job` for a runner to cache."""
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class KeyedJob:
-    """This is a job with its place in the workspace, ready to be sent to any process."""
+    """Holds a job with its place in the workspace, ready to be sent to any process."""
 
     job: Job
     workspace: Workspace

@@ -23,7 +23,7 @@ class Unneeded:
 def clean(
     workspace: str | os.PathLike[str] = DEFAULT_WORKSPACE, *, models: bool = False, remove: bool = False
 ) -> list[Unneeded]:
-    """Trained models cost the most and may be in use elsewhere, so they count only with `models`."""
+    """Return the outputs that no run needs. Trained models may be in use elsewhere, and count only with `models`."""
     opened = Workspace.existing(workspace)
     with opened.lock("workspace"):  # so that no run starts
         needed = _needed(opened)
@@ -41,7 +41,7 @@ def clean(
 
 
 def _needed(workspace: Workspace) -> set[str]:
-    """What the last finished run of each command and config used, and any unfinished ones since."""
+    """Return the outputs of the last finished run of each command and config, and of any unfinished ones since."""
     used: dict[tuple[str, str], set[str]] = defaultdict(set)
     for journal in journals(workspace):
         if journal.is_running():

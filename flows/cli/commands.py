@@ -20,6 +20,7 @@ from dsre.flows.cli.clean import clean
 from dsre.flows.options import COMMANDS, Flag, LastStage, Options, declare_parameters
 from dsre.flows.results import PartlyFailed
 from dsre.flows.servers.up import services
+from dsre.flows.servers.watchdog import IMPORT_THRESHOLD
 from dsre.storage.configs import TEMPLATES, write_template
 from dsre.storage.workspace import DEFAULT_WORKSPACE, Workspace
 from dsre.tasks.config.loading import DEFAULT_CONFIG
@@ -161,7 +162,7 @@ def main() -> None:
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    gc.set_threshold(50_000)  # the libraries bring millions of objects, which the default goes through too often
+    gc.set_threshold(IMPORT_THRESHOLD)
     try:
         app()
     except DsreError as error:

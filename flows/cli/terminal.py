@@ -83,7 +83,7 @@ def show_cleaning(outputs: Sequence[Unneeded], removed: bool) -> None:
 
 
 def _show_table(title: str, rows: Sequence[Sequence[str]], texts: int) -> None:
-    """The first row is the header, and the first `texts` columns are no figures."""
+    """Print the rows under the first as a header. The first `texts` columns hold text, and the others numbers."""
     table = Table(
         *(Column(name, overflow="fold") for name in rows[0][:texts]),
         *(Column(name, justify="right", no_wrap=True) for name in rows[0][texts:]),

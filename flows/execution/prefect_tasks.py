@@ -25,7 +25,7 @@ _RETRY_DOWNLOADS: dict[str, Any] = {
 
 
 class TaskGraph:
-    """This remembers which task gave which output, for one flow run."""
+    """Remembers which task gave which output, for one flow run."""
 
     def __init__(self) -> None:
         self.states: dict[Path, State] = {}

@@ -35,7 +35,7 @@ def unobserved(job: KeyedJob, work: Callable[[], Output]) -> Output:
 
 
 class Pool(Protocol):
-    """These are other processes that compute jobs."""
+    """Computes jobs in other processes, up to `slots` at a time."""
 
     slots: int
 
@@ -46,7 +46,7 @@ class Pool(Protocol):
 
 @dataclass(kw_only=True)
 class Runner:
-    """Its workers and connections last until its `with` block ends."""
+    """Runs jobs and caches their outputs. Its workers and connections last until its `with` block ends."""
 
     workspace: Workspace
     command: str

@@ -37,12 +37,12 @@ def default_workers() -> int:
 
 
 def has_gpu() -> bool:
-    """torch takes seconds to import, so it is asked only where there is a driver."""
+    """Tell whether torch finds a GPU. It takes seconds to import, so it is asked only where there is a driver."""
     return bool(shutil.which("nvidia-smi")) and importlib.import_module("torch").cuda.is_available()
 
 
 class Workers:
-    """These are loky's processes, because the standard library's would run the user's script again in each."""
+    """Computes jobs in loky's processes. The standard library's would run the user's script again in each."""
 
     def __init__(self, count: int) -> None:
         self.slots = count

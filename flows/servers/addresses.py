@@ -13,7 +13,7 @@ HOST = "127.0.0.1"
 
 @dataclass(frozen=True)
 class Ports:
-    """They are remembered in the workspace, so that the links between runs work whenever `dsre up` does."""
+    """Holds the ports of `dsre up`. The workspace remembers them, so that a run can link to its pages."""
 
     prefect: int = 4200
     mlflow: int = 5000
@@ -46,7 +46,7 @@ def mlflow_page(route: str, **query: str) -> str:
 
 
 def free_port(asked: int | None = None, usual: int = 0) -> int:
-    """The port asked for; or else the usual one, or any if that is taken."""
+    """Return the port that was asked for. If none was, return the usual one, or any free one if that is taken."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:

@@ -20,7 +20,7 @@ _FILE = "deployments.json"
 
 @dataclass(frozen=True)
 class Claim:
-    """These are the names under which a workspace may register, and what is registered there now."""
+    """Holds the names under which a workspace may register, and what is registered there now."""
 
     TAG: ClassVar = "dsre-workspace:"
 

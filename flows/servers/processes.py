@@ -35,7 +35,7 @@ class Server:
             self.check_alive()
             if time.monotonic() > deadline:
                 raise DsreError(f"The {self.name} process is not ready after {_START_SECONDS} s.\nSee {self.log}.")
-            time.sleep(0.05)
+            time.sleep(0.02)
 
 
 @contextmanager

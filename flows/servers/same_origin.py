@@ -14,7 +14,7 @@ _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 
 @dataclass(frozen=True)
 class SameOriginOnly:
-    """This ASGI middleware admits programs on this machine and the server's own pages, and nothing else."""
+    """Admits, as ASGI middleware, programs on this machine and the server's own pages, and nothing else."""
 
     app: ASGIApp
 

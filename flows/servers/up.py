@@ -37,7 +37,7 @@ class Services:
     notes: list[str]  # on names and schedules, for the user
 
     def watch(self) -> Iterator[str]:
-        """What the deployments' runs log from now on. It ends only by an error, when a server stops."""
+        """Yield what the deployments' runs log from now on, until a server stops, which raises an error."""
         with self.servers[-1].log.open(encoding="utf-8", errors="replace") as log:
             log.seek(0, os.SEEK_END)
             while True:
@@ -51,7 +51,7 @@ class Services:
 def services(
     workspace: Workspace, prefect_port: int | None, mlflow_port: int | None, schedule: str = ""
 ) -> Iterator[Services]:
-    """A server that the user has named is used in place of ours. `schedule` is for dsre/extract."""
+    """Start all three, except a server that the user has named. `schedule` is for dsre/extract."""
     if schedule not in ("", NO_SCHEDULE):
         _check_schedule(schedule)
     with kept_private(workspace), ExitStack() as stack:
@@ -76,7 +76,10 @@ def services(
         else:
             prefect_url, kind = local_url(ports.prefect), "own"
             environment = {"PREFECT_API_URL": f"{prefect_url}/api"}
-            servers.append(stack.enter_context(own_server(workspace, ports.prefect, ui=True, meanwhile=start_mlflow)))
+            prefect = stack.enter_context(own_server(workspace, ports.prefect, ui=True))
+            start_mlflow()
+            prefect.wait()
+            servers.append(prefect.server)
             stack.enter_context(announced(ports.prefect))
 
         ready = workspace.root / "locks" / "deployments.ready"

@@ -1,5 +1,7 @@
 """Ending with the process that started us, even if that was killed. With `python -m`, it runs a server so."""
 
+import atexit
+import gc
 import os
 import runpy
 import signal
@@ -9,6 +11,8 @@ import time
 from collections.abc import Callable
 
 _GRACE_SECONDS = 5
+# New objects between two collections. The libraries bring millions, which the default of 700 goes through too often.
+IMPORT_THRESHOLD = 100_000
 
 
 def when_orphaned(parent: int, act: Callable[[], object]) -> None:
@@ -21,7 +25,7 @@ def when_orphaned(parent: int, act: Callable[[], object]) -> None:
 
 
 def _end_group() -> None:
-    """A server leads a process group of its own."""
+    """End the server with all its children, which share its process group."""
     os.killpg(os.getpid(), signal.SIGTERM)
     time.sleep(_GRACE_SECONDS)
     os.killpg(os.getpid(), signal.SIGKILL)
@@ -30,4 +34,6 @@ def _end_group() -> None:
 if __name__ == "__main__":
     _, parent, *sys.argv = sys.argv
     when_orphaned(int(parent), _end_group)
+    gc.set_threshold(IMPORT_THRESHOLD)
+    atexit.register(gc.freeze)  # or exiting goes through all the objects once more
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

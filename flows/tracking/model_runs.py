@@ -25,7 +25,7 @@ _POLL_SECONDS = 1
 
 
 class ModelRuns:
-    """If MLflow fails, the trainings go on without it, and its error is raised when the `with` block ends."""
+    """Logs a sweep's models. If MLflow fails, they train on, and its error is raised when the `with` block ends."""
 
     def __init__(self, record: Record, trainings: Mapping[str, Training]) -> None:
         self.record, self.trainings = record, trainings

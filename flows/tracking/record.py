@@ -33,7 +33,7 @@ _LONGEST_DESCRIPTION = 5000  # characters of results; MLflow's tags hold 8,000
 
 
 class Record:
-    """This is the parent run. Each model's run repeats its settings and data, so that runs of any flows compare."""
+    """Logs the parent run. Each model's run repeats its settings and data, so that runs of any flows compare."""
 
     def __init__(
         self, tracker: Tracker, parent: Run, name: str, config: Config, command: str, workspace: Workspace

@@ -30,7 +30,7 @@ def is_uri(model: str) -> bool:
 
 @dataclass(frozen=True)
 class StoredModel:
-    """This is a logged model in MLflow."""
+    """Refers to a logged model in MLflow."""
 
     client: "MlflowClient"
     id: str
@@ -89,7 +89,7 @@ def _describe_as_pyfunc(folder: Path, into: Path, run_id: str, model_id: str) ->
 
 
 def _requirement(folder: Path) -> str:
-    """From where this dsre was installed. By its name alone, pip might fetch somebody else's package."""
+    """Return pip's line for dsre from where it was installed. By name alone, it might fetch a stranger's package."""
     extra = "[transformer]" if (folder / "transformer").is_dir() else ""
     records = (each.read_text("direct_url.json") for each in metadata.distributions(name="dsre"))
     if not (origin := json.loads(next(filter(None, records), "{}"))):
@@ -113,7 +113,7 @@ def as_served_error() -> Iterator[None]:
 
 @contextmanager
 def fetched(uri: str, workspace: Workspace, into: Path | None = None) -> Iterator[Path]:
-    """A copy of the model, from the user's MLflow or else the workspace's, which lasts as long as the block."""
+    """Give a copy of the model, from the user's MLflow or else the workspace's, which lasts as long as the block."""
     from mlflow.artifacts import download_artifacts
     from mlflow.exceptions import MlflowException
 

@@ -41,7 +41,7 @@ def cause_of(error: Exception) -> str:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """MLflow raises its own errors, and those of its database, its server and the disk."""
+    """Turn any error into a TrackingError, since MLflow lets those of its database, server and disk through."""
     try:
         yield
     except Exception as error:
@@ -87,7 +87,7 @@ def open_client(workspace: Workspace) -> MlflowClient:
 
 
 def _follow_move(workspace: Workspace) -> None:
-    """MLflow stores absolute paths, and has no call to change them when the workspace is moved or copied."""
+    """Rewrite the absolute paths in the database of a workspace that was moved. MLflow has no call for that."""
     root = artifact_root(workspace)
     with closing(sqlite3.connect(_database(workspace), timeout=60)) as database, database:
         query = "SELECT artifact_location FROM experiments WHERE artifact_location LIKE 'file:%/mlflow/artifacts'"
@@ -130,7 +130,7 @@ class Run:
 
     @explained()
     def log_datasets(self, datasets: Mapping[str, tuple[str, Path]]) -> None:
-        """Each by name, with its digest and place."""
+        """Log each dataset by its name, digest and path."""
         inputs = [
             DatasetInput(Dataset(name, digest[:_DIGEST_LENGTH], "local", json.dumps({"uri": str(path)})))
             for name, (digest, path) in datasets.items()
@@ -166,7 +166,7 @@ class Run:
 
 
 class Tracker:
-    """One experiment, in the user's MLFLOW_TRACKING_URI or else in the workspace."""
+    """Starts runs in one experiment, in the user's MLFLOW_TRACKING_URI or else in the workspace."""
 
     def __init__(self, workspace: Workspace, experiment: str, journal_id: str) -> None:
         self.client, self.journal_id = open_client(workspace), journal_id
@@ -208,7 +208,7 @@ class Tracker:
 
 @explained()
 def end_abandoned(client: MlflowClient, journal_id: str) -> None:
-    """Whatever a dead process left RUNNING."""
+    """Mark as killed the runs that a dead process left running."""
     experiments = [experiment.experiment_id for experiment in client.search_experiments()]
     for run in client.search_runs(experiments, f"tags.journal = '{journal_id}' and attributes.status = 'RUNNING'"):
         client.set_terminated(run.info.run_id, "KILLED")

@@ -20,7 +20,7 @@ _COLUMNS = Columns(
 
 
 class Rejection(msgspec.Struct):
-    """This is one rejected fact, as it is written. Its head and tail may be ids or names."""
+    """Holds one rejected fact, as it is written. Its head and tail may be ids or names."""
 
     head_id: str
     relation: str

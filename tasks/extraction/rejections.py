@@ -63,7 +63,7 @@ def _loosely(texts: pl.Expr) -> pl.Expr:
 
 
 class _Index:
-    """This holds the few entities that the cells may mean, since a KB may have millions."""
+    """Holds the few entities that the cells may mean, since a KB may have millions."""
 
     def __init__(self, entities: pl.DataFrame, cells: Sequence[str]) -> None:
         written = pl.DataFrame({"cell": cells}, {"cell": pl.String}).with_columns(key=_loosely(pl.col("cell")))

@@ -18,7 +18,7 @@ DEFAULT_CONFIDENCE = 0.5
 
 
 def calibration_of(model: Path, trust_code: bool) -> Calibration:
-    """Refuses, before any slow work, a model that cannot be used."""
+    """Return the model's calibration. This refuses a model that cannot be used, before any slow work."""
     if not (calibration := Description.load(model, trust_code=trust_code).calibration):
         raise DsreError(
             f"The model in {model} has no calibration, so its scores cannot be read as confidences.\n"
@@ -28,7 +28,7 @@ def calibration_of(model: Path, trust_code: bool) -> Calibration:
 
 
 def choose_threshold(calibration: Calibration, settings: ExtractSettings) -> dict[str, Any]:
-    """The lowest `confidence` to report, and for `min_precision` what that gave on validation."""
+    """Return the lowest `confidence` to report, and with `min_precision` what it gave on validation."""
     asked = settings.min_precision
     if asked is None:
         return {"confidence": DEFAULT_CONFIDENCE if settings.min_confidence is None else settings.min_confidence}

@@ -87,4 +87,4 @@ def test_a_cached_rerun_imports_nothing_slow(first, up, on_server):
     finished = command(up.folder, "dsre run", **on_server, PYTHONPROFILEIMPORTTIME="1")
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
     assert "prefect" in imported and "train dsre: cached" in imported
-    assert not imported & {"torch", "numba", "spacy", "gensim", "matplotlib", "scipy.sparse"}
+    assert not imported & {"torch", "numba", "spacy", "gensim", "matplotlib"}

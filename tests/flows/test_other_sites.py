@@ -56,7 +56,8 @@ def test_both_servers_of_up_refuse_a_foreign_origin_or_host(up, headers):
 
 
 def test_the_server_of_a_single_run_refuses_them_too(tmp_path):
-    with own_server(Workspace.open(tmp_path), port := free_port(), ui=False):
+    with own_server(Workspace.open(tmp_path), port := free_port(), ui=False) as server:
+        server.wait()
         url = f"http://127.0.0.1:{port}"
         assert [status(url, NEW_FLOW, headers) for headers in FOREIGN] == [403] * len(FOREIGN)
         tunnel = {"Host": "localhost:9", "Origin": "http://localhost:9", "Content-Type": "application/json"}
