@@ -82,7 +82,7 @@ def make_plan(stage: str, path: Path, options: RunOptions) -> Plan:
         variants = variants_of(chosen)
         if options.models:
             raise DsreError("reproduce trains the models that its experiments need.\nLeave `models` out.")
-        if options.seed is None and options.seeds is None and not {"seed", "seeds"} & set(map(str.lower, config.train)):
+        if options.seed is None and options.seeds is None and not {"seed", "seeds"} & config.train.model_fields_set:
             overrides["seeds"] = list(DEFAULT_SEEDS)
     trainings = choose_trainings(config.train, path.absolute().parent, variants, **overrides)
     if variants == {} or (predictions and not options.models):

@@ -10,7 +10,10 @@ from pydantic import ValidationError
 
 from dsre.storage.datasets import files_in
 from dsre.tasks.config.schema import Config
+from dsre.tasks.config.train_section import TrainSettings
 from dsre_model.errors import DsreError
+
+Config.model_rebuild(_types_namespace={"TrainSettings": TrainSettings})
 
 DEFAULT_CONFIG = "dsre.toml"
 _OF_TRAINING = ("corpus", "train", "val", "test", "dataset", "relations", "vectors")
@@ -71,11 +74,11 @@ def _with_corpus(table: dict[str, Any], corpus: Sequence[str]) -> dict[str, Any]
 def explain(error: ValidationError) -> str:
     lines = []
     for problem in error.errors()[:3]:
-        place = ".".join(map(str, problem["loc"]))
+        setting = ".".join(str(part) for part in problem["loc"] if part != "tables")  # as [train.NAME] is typed
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "missing":
             message = "this section is missing. Add it"
         elif problem["type"] != "value_error":
             message += f", not {problem['input']!r}"
-        lines.append(f"{place}: {message}." if place else f"{message}.")
+        lines.append(f"{setting}: {message}." if setting else f"{message}.")
     return "\n".join(lines)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import date
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -26,6 +26,9 @@ from dsre.storage.datasets import BENCHMARKS, OPENNRE_URL
 from dsre.storage.readers.dates import parse_date
 from dsre.storage.readers.files import find_files
 from dsre_model.settings import require
+
+if TYPE_CHECKING:
+    from dsre.tasks.config.train_section import TrainSettings
 
 _INPUTS = ("kb", "entities", "corpus", "train", "val", "test", "relations", "vectors", "predictions", "rejected")
 _COLUMNS = {
@@ -141,7 +144,7 @@ Count = Annotated[int, Field(ge=1)]
 Day = Annotated[date, BeforeValidator(lambda value: parse_date(str(value)))]
 
 
-class _Section(BaseModel):
+class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True, hide_input_in_errors=True)
 
     @model_validator(mode="before")
@@ -150,7 +153,7 @@ class _Section(BaseModel):
         return known_keys(values, cls.model_fields) if isinstance(values, dict) else values
 
 
-class DataSettings(_Section):
+class DataSettings(Section):
     dataset: Annotated[Path | str, PlainValidator(_dataset)] | None = None
     dataset_url: Annotated[str, PlainValidator(_web_address)] = OPENNRE_URL
     name: str = Field(default="", validate_default=True)  # titles the tables and runs
@@ -194,7 +197,7 @@ class DataSettings(_Section):
         return self
 
 
-class KbSettings(_Section):
+class KbSettings(Section):
     relations: Texts = []  # none stands for all
     paths: dict[Text, Annotated[Texts, Field(min_length=1, max_length=4)]] = {}
     entity_column: Text | None = None
@@ -209,7 +212,7 @@ class KbSettings(_Section):
         return self
 
 
-class AlignSettings(_Section):
+class AlignSettings(Section):
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
     val_share: Share = 0.1
     split_date: Day | None = None
@@ -237,21 +240,21 @@ class AlignSettings(_Section):
         return self
 
 
-class IngestSettings(_Section):
+class IngestSettings(Section):
     val_share: Share = 0.1
     check_names: bool = True
     protocol: Annotated[Literal["strict", "paper"], BeforeValidator(hyphenated)] = "strict"
     max_sentence_tokens: Count = 1000
 
 
-class PreprocessSettings(_Section):
+class PreprocessSettings(Section):
     max_vocabulary: Count = 400_000
     word_size: Count = 50
     min_count: Count = 5
     word2vec_epochs: Count = 5
 
 
-class ExtractSettings(_Section):
+class ExtractSettings(Section):
     """Its paths stay as typed, so that a file which is not there yet stops no training."""
 
     corpus: Texts = []
@@ -270,18 +273,19 @@ class ExtractSettings(_Section):
         return self
 
 
-class RunSettings(_Section):
+class RunSettings(Section):
     workers: Count | None = None  # by default one for each core, as far as memory allows
     dask: Text | None = None  # a scheduler's address
 
 
-class Config(_Section):
+class Config(Section):
     data: DataSettings
     kb: KbSettings = Field(default_factory=KbSettings)
     align: AlignSettings = Field(default_factory=AlignSettings)
     ingest: IngestSettings = Field(default_factory=IngestSettings)
     preprocess: PreprocessSettings = Field(default_factory=PreprocessSettings)
-    train: dict[str, Any] = {}
+    # Stages import this module and must not import the presets, so loading.py resolves this name.
+    train: "TrainSettings" = Field(default={}, validate_default=True)
     extract: ExtractSettings = Field(default_factory=ExtractSettings)
     run: RunSettings = Field(default_factory=RunSettings)
 

@@ -1,9 +1,8 @@
 """From [train] to the trainings that it asks for: each variant, with each seed and fold."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -12,32 +11,17 @@ from pydantic import TypeAdapter, ValidationError
 
 from dsre.tasks.config.idle_settings import OF_TRANSFORMER, is_read, no_effect
 from dsre.tasks.config.loading import explain
-from dsre.tasks.config.schema import Count, hyphenated, known_keys, one_of
-from dsre_model.baselines.settings import BASELINE_PRESETS, BaselineSettings
+from dsre.tasks.config.schema import hyphenated, one_of
+from dsre.tasks.config.train_section import ALL_PRESETS, FIELDS, TrainSettings, listed, standard_spelling
 from dsre_model.errors import DsreError
 from dsre_model.parts import own_files, with_files
-from dsre_model.settings import (
-    FUSION_PRESETS,
-    PAPER_PRESETS,
-    PARTS,
-    FusionSettings,
-    PaperSettings,
-    Settings,
-    require,
-)
+from dsre_model.settings import Settings, require
 
-ALL_PRESETS: dict[str, Settings] = {**FUSION_PRESETS, **PAPER_PRESETS, **BASELINE_PRESETS}
 DEFAULT_MODELS = ("rank-ave", "rank-att", "rank-cost", "pcnn-att", "dsre")
 
-_KEYS: dict[type, list[str]] = {
-    **{kind: [*(field.name for field in fields(kind)), "word_size"] for kind in (PaperSettings, FusionSettings)},
-    BaselineSettings: [field.name for field in fields(BaselineSettings)],
-}
-_NETWORK_KEYS = list(dict.fromkeys(_KEYS[PaperSettings] + _KEYS[FusionSettings]))
-_CHOICES = (*PARTS, "extraction", "activation", "device")
 _MOST_TRAININGS = 10_000
-_validators = {kind: TypeAdapter[Any](kind).validate_python for kind in _KEYS}
-_count = TypeAdapter[int](Count).validate_python
+_validators = {kind: TypeAdapter[Any](kind).validate_python for kind in FIELDS}
+_integer = TypeAdapter(int).validate_python
 
 
 @dataclass(frozen=True)
@@ -54,7 +38,7 @@ class Training:
 
 
 def choose_trainings(
-    train: Mapping[str, Any],
+    train: TrainSettings | Mapping[str, Any],
     folder: Path = Path(),
     variants: Mapping[str, Mapping[str, Any]] | None = None,
     **options: Any,
@@ -65,76 +49,79 @@ def choose_trainings(
     """
     try:
         given = {name: value for name, value in options.items() if value is not None}
-        return _trainings(train, folder, variants, given)
+        return _trainings(TrainSettings.model_validate(train), folder, variants, given)
     except ValidationError as error:
         raise DsreError(f"In the training settings, {explain(error)}") from error
     except ValueError as error:
         raise DsreError(f"In the training settings, {error}.") from error
 
 
-def listed(value: Any) -> list[Any]:
-    """From a list, a single value, or text with commas."""
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
 def _trainings(
-    train: Mapping[str, Any], folder: Path, variants: Mapping[str, Mapping[str, Any]] | None, given: dict[str, Any]
+    train: TrainSettings, folder: Path, variants: Mapping[str, Mapping[str, Any]] | None, options: dict[str, Any]
 ) -> dict[str, Training]:
-    plain = {key: value for key, value in train.items() if not isinstance(value, dict)}
-    common = known_keys(plain, ["models", "seeds", "cross_validation", *_NETWORK_KEYS])
-    own_tables = dict(_table(key, value) for key, value in train.items() if isinstance(value, dict))
-    tables = variants or own_tables
-    own = [name for name in tables if name not in ALL_PRESETS]
-    is_narrowed = bool(variants) or "models" in given
-    names = listed(given.pop("models", common.pop("models", own or DEFAULT_MODELS)))
-    names = list(variants or dict.fromkeys(one_of(hyphenated(name), [*ALL_PRESETS, *own], "model") for name in names))
-    require(bool(names), f"`models` is empty. Choose from {', '.join(ALL_PRESETS)}")
-    for source in (common, given):
-        require(not {"seed", "seeds"} <= source.keys(), "give `seed` or `seeds`, not both")
-        if "seeds" in source:
-            source["seed"] = listed(source.pop("seeds"))
-    parts = _count(common.pop("cross_validation", 1))
-    require(parts <= 100, "cross_validation must be 100 at most")
+    tables = variants or {name: {"preset": table.preset, **table.overrides} for name, table in train.tables.items()}
+    is_narrowed = bool(variants) or "models" in options
+    names = list(variants) if variants else _model_names(options.pop("models", train.models), tables)
+    common = train.overrides | ({} if train.seeds is None else {"seed": train.seeds})
+    require(not {"seed", "seeds"} <= options.keys(), "give `seed` or `seeds`, not both")
+    if "seeds" in options:
+        options["seed"] = listed(options.pop("seeds"))
+    parts = train.cross_validation
     folds = [(number, parts) for number in range(1, parts + 1)] if parts > 1 else [None]
 
     trainings: dict[str, Training] = {}
     for name in names:
         table = dict(tables.get(name, {}))
         preset = ALL_PRESETS[table.pop("preset", name)]
-        chosen = {key: value for key, value in common.items() if _takes(preset, key)} | table | given
-        made = dict(_grid(name, preset, chosen, folds, folder, len(names)))
+        chosen = {key: value for key, value in common.items() if _takes(preset, key)} | table | options
+        grid = dict(_grid(name, preset, chosen, folds, folder, len(names)))
         for key in table:
-            if not any(is_read(key, each.settings) for each in made.values()):
+            if not any(is_read(key, each.settings) for each in grid.values()):
                 raise no_effect(key, [name], is_taken=True)
-        trainings |= made
-    for key, value in common.items():
-        takers = [each.settings for each in trainings.values() if _takes(each.settings, key)]
-        if any(is_read(key, each) for each in takers):
-            continue
-        # A single value may be meant for other models, and is then only noted. These are surely meant for this run.
-        is_sweep = isinstance(value, list) and len(value) > 1
-        has_no_encoder = key in OF_TRANSFORMER and not any("encoder" in table for table in own_tables.values())
-        looks_taken = not is_narrowed and (bool(takers) or key == "learning_rate")
-        if is_sweep or has_no_encoder or looks_taken:
-            raise no_effect(key, names, bool(takers))
+        trainings |= grid
+    _refuse_unused(train, trainings, names, is_narrowed)
     return trainings
 
 
-def unused_settings(train: Mapping[str, Any], trainings: Mapping[str, Training]) -> list[str]:
+def _model_names(asked: Any, tables: Mapping[str, object]) -> list[str]:
+    """Return the models that were asked for, or else the config's variants, or else the default models."""
+    variants = [name for name in tables if name not in ALL_PRESETS]
+    names = listed((variants or DEFAULT_MODELS) if asked is None else asked)
+    require(bool(names), f"`models` is empty. Choose from {', '.join(ALL_PRESETS)}")
+    return list(dict.fromkeys(one_of(hyphenated(name), [*ALL_PRESETS, *variants], "model") for name in names))
+
+
+def unused_settings(train: TrainSettings, trainings: Mapping[str, Training]) -> list[str]:
     """Return the settings of [train] that reach none of the trainings."""
     return [
         key
-        for typed, value in train.items()
-        if not isinstance(value, dict) and (key := hyphenated(typed).replace("-", "_")) in _NETWORK_KEYS
+        for key in train.overrides
         if not any(_takes(each.settings, key) and is_read(key, each.settings) for each in trainings.values())
     ]
 
 
+def _refuse_unused(
+    train: TrainSettings, trainings: Mapping[str, Training], names: list[str], is_narrowed: bool
+) -> None:
+    """Raise an error for an unused setting of [train] that was surely meant for this run.
+
+    Any other may be meant for the config's other models, and the plan only notes it. `is_narrowed` tells whether this
+    run chose its models itself.
+    """
+    has_encoder = any("encoder" in table.overrides for table in train.tables.values())
+    for key in unused_settings(train, trainings):
+        value = train.overrides[key]
+        is_taken = any(_takes(each.settings, key) for each in trainings.values())
+        is_sweep = isinstance(value, list) and len(value) > 1
+        lacks_transformer = key in OF_TRANSFORMER and not has_encoder
+        looks_taken = not is_narrowed and (is_taken or key == "learning_rate")
+        if is_sweep or lacks_transformer or looks_taken:
+            raise no_effect(key, names, is_taken)
+
+
 def _takes(settings: Settings, key: str) -> bool:
     """Tell whether a setting of [train] reaches this kind of model."""
-    return key in (_KEYS[type(settings)] if settings.parts else ("epochs", "seed"))
+    return key in (FIELDS[type(settings)] if settings.parts else ("epochs", "seed"))
 
 
 def _grid(
@@ -155,30 +142,14 @@ def _grid(
         varied = {key: f"{key}={value}" for key, value in point.items() if len(grid[key]) > 1}
         repeat = [varied.pop("seed", ""), f"fold={fold[0]}" if fold else ""]
         variant, settings = " ".join([name, *varied.values()]), asdict(preset) | chosen | point
-        word_size = _count(settings.pop("word_size")) if "word_size" in settings else None
+        word_size = _integer(settings.pop("word_size")) if "word_size" in settings else None
         checked = _checked(type(preset), settings, folder)
         yield " ".join([variant, *filter(None, repeat)]), Training(variant, checked, word_size, fold)
 
 
-def _table(key: str, table: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    name = hyphenated(key)
-    preset = next((value for setting, value in table.items() if setting.lower() == "preset"), None)
-    if preset is None:
-        try:
-            preset = one_of(name, ALL_PRESETS, "model")
-        except ValueError as error:
-            raise ValueError(f'{error}, or make [train.{key}] a variant with preset = "rank-cost"') from None
-    else:
-        require(name not in ALL_PRESETS, f"{name} is a preset's name. Give the variant another")
-        require(bool(re.fullmatch(r"\w[\w.+-]*", name)), f"{key!r} cannot name a variant. Use letters, digits and -")
-        preset = one_of(hyphenated(preset), ALL_PRESETS, "preset")
-    settings = known_keys(table, ["preset", *_KEYS[type(ALL_PRESETS[preset])]])
-    return name, settings | {"preset": preset}
-
-
-def _checked(kind: type, values: dict[str, Any], folder: Path) -> Settings:
-    choices = {key: hyphenated(values[key]) for key in _CHOICES if key in values and ":" not in str(values[key])}
-    settings = _validators[kind](values | choices)
+def _checked(kind: type[Settings], values: dict[str, Any], folder: Path) -> Settings:
+    """Build a model's settings, with the paths of its transformer and own parts resolved from `folder`."""
+    settings = _validators[kind]({name: standard_spelling(name, value) for name, value in values.items()})
     if not settings.parts:
         return settings
     if (local := folder / Path(settings.transformer).expanduser()).is_dir():

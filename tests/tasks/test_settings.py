@@ -1,3 +1,7 @@
+import pickle
+import subprocess
+import sys
+
 import pytest
 
 from dsre.flows.options import RunOptions
@@ -77,6 +81,22 @@ def test_variants_lists_seeds_and_folds_multiply(load):
     assert list(load(text, seeds="7", models="mintz")[1]) == ["mintz fold=1", "mintz fold=2", "mintz fold=3"]
 
 
+def test_a_label_shows_the_settings_as_they_were_typed():
+    models = choose_trainings({"models": "rank-att", "na_weight": [0, 0.5], "window": [3, 5]})
+    assert next(iter(models)) == "rank-att na_weight=0 window=3"
+
+
+def test_a_variant_may_have_the_name_of_a_setting(load):
+    config, models = load(LABELLED + '[train.transformer]\npreset = "dsre"\nencoder = "transformer"')
+    assert list(models) == ["transformer"]
+    assert choose_trainings(pickle.loads(pickle.dumps(config)).train) == models
+
+
+def test_the_schema_that_stages_import_leaves_out_the_train_section():
+    code = "import sys, dsre.tasks.config.schema; sys.exit('dsre.tasks.config.train_section' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
 def test_of_the_common_settings_a_baseline_takes_only_epochs_and_seed(load):
     text = LABELLED + '[train]\nmodels = "miml,rank-cost"\nepochs = 2\nlearning_rate = 9\n[train.miml]\nfolds = 4'
     _, models = load(text)
@@ -100,6 +120,11 @@ def test_of_the_common_settings_a_baseline_takes_only_epochs_and_seed(load):
         (LABELLED + "[train.wide]\nwindow = 5", "make .train.wide. a variant with preset"),
         (LABELLED + '[train."=1+1"]\npreset = "mintz"', "cannot name a variant"),
         (LABELLED + "[train.mintz]\nwindow = 5", "no setting called 'window'"),
+        (LABELLED + '[train]\nwindow = [3, "wide"]', "train.window: .* integer.*not 'wide'"),
+        (LABELLED + '[train.dsre]\nmembers = "many"', "train.dsre.members: .* integer"),
+        (LABELLED + "[train]\nseed = 1\nseeds = [1, 2]", "`seed` or `seeds`, not both"),
+        (LABELLED + "[train]\ncross_validation = 101", "cross_validation: .* 100"),
+        (LABELLED + "[train]\ntables = 1", "no setting called 'tables'"),
         (LABELLED + "[train]\nseeds = []", "list of values is empty"),
         (LABELLED + f"[train]\nseeds = {[*range(99)]}\nfilters = {[*range(1, 99)]}", "over 10,000 trainings"),
         (LABELLED + 'vectors = "gone.bin"', "data.vectors: .*gone.bin does not exist"),
