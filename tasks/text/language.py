@@ -88,9 +88,6 @@ def spacy_tokenizer(language: str) -> Any:
         # The rules take quadratic time over a run of marks with no space, so a long run stays one token.
         own = tokenizer.token_match
         tokenizer.token_match = (lambda text: _LONG_RUN(text) or own(text)) if own else _LONG_RUN
-        if language == "en":  # the suffix rules are tried at every character, and none starts in a leading letter
-            search = tokenizer.suffix_search
-            tokenizer.suffix_search = lambda text: search(text, len(text) - len(text.lstrip(string.ascii_letters)))
         tokenizer.max_cache_size = 10**6  # the default fills up at once
     return tokenizer
 
