@@ -10,7 +10,6 @@ from dsre.storage.workspace import write_json
 from dsre.tasks.evaluation.held_out import SAMPLE_SIZES, HeldOut, has_several_mentions
 from dsre.tasks.extraction.evidence import Bags
 from dsre.tasks.stage import stage
-from dsre_model.evaluation.metrics import correct_candidates
 from dsre_model.features.bags import draw_mentions
 from dsre_model.model import Model
 from dsre_model.schema import PAIR, PREDICTIONS, read_table, write_table
@@ -45,7 +44,7 @@ def evaluate(
 
 def _examples(model: Model, mentions: Path, held_out: HeldOut, scores: np.ndarray) -> list[dict[str, object]]:
     """The highest-ranked facts and errors, with their sentences."""
-    correct = correct_candidates(held_out.bags, model.relations, held_out.facts).ravel()
+    correct = held_out.correct.ravel()
     order = np.argsort(-scores.ravel(), kind="stable")
     ranks = np.sort(np.concatenate([np.flatnonzero(correct[order] == right)[:_EXAMPLES] for right in (True, False)]))
     rows, columns = np.divmod(order[ranks], len(model.relations))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -32,16 +33,20 @@ class HeldOut:
     relations: Sequence[str]
     train_mentions: Mapping[str, int]
 
+    @cached_property
+    def correct(self) -> np.ndarray:
+        """Return which candidates are held-out facts, as a grid of (bags, relations)."""
+        return correct_candidates(self.bags, self.relations, self.facts)
+
     def write_figures(
         self, scores: np.ndarray, sampled: Mapping[str, np.ndarray], output: Path, confidences: np.ndarray | None = None
     ) -> None:
         """`scores` is (bags, relations). `sampled` may have, for each of SAMPLE_SIZES, those of the larger bags."""
-        correct = correct_candidates(self.bags, self.relations, self.facts)
-        curve = Curve.of(scores, correct, len(self.facts))
-        by_relation = self._by_relation(scores, correct)
+        curve = Curve.of(scores, self.correct, len(self.facts))
+        by_relation = self._by_relation(scores)
         precisions = {f"p_at_{n}": curve.precision_at(n) for n in PRECISION_AT}
         known = [precision for precision in precisions.values() if precision is not None]
-        bins = [] if confidences is None else reliability(confidences, correct)
+        bins = [] if confidences is None else reliability(confidences, self.correct)
         metrics = {
             "auc": curve.auc(),
             **precisions,
@@ -49,8 +54,8 @@ class HeldOut:
             "max_f1": curve.max_f1(),
             "macro_auc": fmean(row["auc"] for row in by_relation),
             "calibration_error": calibration_error(bins),
-            **self._by_sentences(scores, sampled, correct),
-            **self._rare_hits(scores, correct),
+            **self._by_sentences(scores, sampled),
+            **self._rare_hits(scores),
         }
         corners = curve.corners()
         points = {"recall": curve.recall[corners].tolist(), "precision": curve.precision[corners].tolist()}
@@ -62,37 +67,35 @@ class HeldOut:
     def _fact_counts(self) -> dict[str, int]:
         return dict(sorted(Counter(self.facts["relation"].to_pylist()).items()))
 
-    def _by_relation(self, scores: np.ndarray, correct: np.ndarray) -> list[dict[str, Any]]:
+    def _by_relation(self, scores: np.ndarray) -> list[dict[str, Any]]:
         """Every relation with a test fact. One that the model doesn't know scores 0."""
         rows = []
         for relation, count in self._fact_counts.items():
             row = {"relation": relation, "facts": count, "auc": 0.0, "max_f1": 0.0}
             if relation in self.relations:
                 column = self.relations.index(relation)
-                curve = Curve.of(scores[:, column], correct[:, column], count)
+                curve = Curve.of(scores[:, column], self.correct[:, column], count)
                 row |= {"auc": curve.auc(), "max_f1": curve.max_f1()}
             rows.append(row)
         return rows
 
-    def _by_sentences(
-        self, scores: np.ndarray, sampled: Mapping[str, np.ndarray], correct: np.ndarray
-    ) -> dict[str, float | None]:
+    def _by_sentences(self, scores: np.ndarray, sampled: Mapping[str, np.ndarray]) -> dict[str, float | None]:
         several = has_several_mentions(self.bags)
         metrics: dict[str, float | None] = {}
         grids = {name: sampled.get(name) for name in SAMPLE_SIZES} | {"all_sentences": scores[several]}
         for name, grid in grids.items():
-            curve = None if grid is None else Curve.of(grid, correct[several], len(self.facts))
+            curve = None if grid is None else Curve.of(grid, self.correct[several], len(self.facts))
             metrics |= {f"{name}_p_at_{n}": curve.precision_at(n) if curve else None for n in _SAMPLED_PRECISION_AT}
         return metrics
 
-    def _rare_hits(self, scores: np.ndarray, correct: np.ndarray) -> dict[str, float | None]:
+    def _rare_hits(self, scores: np.ndarray) -> dict[str, float | None]:
         """None without a rare relation, or where the top K would be all the relations."""
 
         def found(k: int, relation: str) -> float:
             if relation not in self.relations:
                 return 0.0
             column = self.relations.index(relation)
-            return hits_at(k, scores[correct[:, column]], column).sum()
+            return hits_at(k, scores[self.correct[:, column]], column).sum()
 
         counts, metrics = self._fact_counts, {}
         for limit in _RARE_UNDER:

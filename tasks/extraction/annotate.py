@@ -5,15 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-import pyarrow.parquet as pq
 
 from dsre.storage.workspace import write_json
+from dsre.tasks.data.mention_batches import read_batches
 from dsre.tasks.extraction.evidence import Bags, kept_model
 from dsre.tasks.stage import stage
 from dsre_model.errors import DsreError
-from dsre_model.features.words import MENTIONS_AT_ONCE
 from dsre_model.model import Model
-from dsre_model.progress import Progress
 from dsre_model.schema import NA
 
 _CLEAREST = 0.9  # the quantile of a relation's sentences that stands for its clear ones
@@ -26,7 +24,7 @@ def annotate(output: Path, *, mentions: Path, model: Path, splits: Sequence[str]
     A fixed threshold would drop whole relations, since confidence is low wherever the KB is thin.
     """
     loaded = kept_model(model)
-    labels = [_labels(loaded, rows) for rows in _slices(mentions, splits, "annotate: scoring")]
+    labels = [_labels(loaded, rows) for rows in _mentions_in(mentions, splits, "annotate: scoring")]
     if not labels:
         raise DsreError(f"There is no sentence in {' or '.join(splits)}.\n`dsre check` shows the size of each split.")
     everything = pl.concat(labels).group_by("relation").agg(clear=pl.col("confidence").quantile(_CLEAREST))
@@ -34,7 +32,7 @@ def annotate(output: Path, *, mentions: Path, model: Path, splits: Sequence[str]
     floors = everything.select("relation", floor=pl.lit(0.0) if min_confidence == 0 else floor)
     counts = []
     with (output / "labels.jsonl").open("wb") as file:
-        for rows, own in zip(_slices(mentions, splits, "annotate: writing"), labels, strict=True):
+        for rows, own in zip(_mentions_in(mentions, splits, "annotate: writing"), labels, strict=True):
             own = own.join(floors, on="relation", maintain_order="left")
             own = own.with_columns(kept=(pl.col("confidence") >= pl.col("floor")).fill_null(True))
             counts.append(own.group_by("relation").agg(pl.col("kept").sum(), labelled=pl.len()))
@@ -44,13 +42,10 @@ def annotate(output: Path, *, mentions: Path, model: Path, splits: Sequence[str]
     write_json(output / "report.json", totals.rows_by_key("relation", named=True, unique=True))
 
 
-def _slices(mentions: Path, splits: Sequence[str], title: str) -> Iterator[pl.DataFrame]:
-    with pq.ParquetFile(mentions, pre_buffer=False) as file:
-        progress = Progress(title, file.metadata.num_rows)
-        for batch in file.iter_batches(MENTIONS_AT_ONCE):
-            if len(rows := pl.DataFrame(batch).filter(pl.col("split").is_in(splits))):
-                yield rows.with_row_index("mention")
-            progress.advance(len(batch))
+def _mentions_in(mentions: Path, splits: Sequence[str], title: str) -> Iterator[pl.DataFrame]:
+    for batch in read_batches(mentions, title=title):
+        if len(rows := pl.DataFrame(batch).filter(pl.col("split").is_in(splits))):
+            yield rows.with_row_index("mention")
 
 
 def _labels(model: Model, mentions: pl.DataFrame) -> pl.DataFrame:

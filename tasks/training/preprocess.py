@@ -7,16 +7,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from dsre.storage.readers.vectors import read_vectors
 from dsre.storage.workspace import write_json
 from dsre.tasks.config.schema import PreprocessSettings
+from dsre.tasks.data.mention_batches import read_batches
 from dsre.tasks.stage import stage
 from dsre_model.errors import DsreError
 from dsre_model.features.lists import flattened
 from dsre_model.features.words import (
-    MENTIONS_AT_ONCE,
     PieceFeaturiser,
     WordFeaturiser,
     bagged,
@@ -26,6 +25,7 @@ from dsre_model.features.words import (
 from dsre_model.progress import log
 from dsre_model.schema import BAGS, SPAN_COLUMNS, SPLITS, TYPE_COLUMNS, write_table
 
+_COLUMNS = ["head_id", "tail_id", "relations", "tokens", *SPAN_COLUMNS, *TYPE_COLUMNS, "split"]
 _CASED_SHARE = 0.01  # a lower-case file may still hold a few words such as UNK
 
 
@@ -52,7 +52,7 @@ def preprocess(
         featuriser = WordFeaturiser(words, lowercase=True)
 
     parts: dict[str, list[pa.Table]] = {split: [] for split in SPLITS}
-    for rows in _slices(mentions, ["head_id", "tail_id", "relations", "tokens", *SPAN_COLUMNS, *TYPE_COLUMNS, "split"]):
+    for rows in read_batches(mentions, _COLUMNS):
         encoded = featuriser.encode(rows)
         for split in SPLITS:
             parts[split].append(encoded.filter(pc.equal(rows["split"], split)))
@@ -66,14 +66,9 @@ def preprocess(
     np.save(output / "embeddings.npy", embedding_table(matrix))
 
 
-def _slices(mentions: Path, columns: list[str]) -> Iterator[pa.Table]:
-    with pq.ParquetFile(mentions, pre_buffer=False) as file:
-        for batch in file.iter_batches(MENTIONS_AT_ONCE, columns=columns):
-            yield pa.table(batch)
-
-
 def _train_sentences(mentions: Path) -> Iterator[pa.ChunkedArray]:
-    return (rows["tokens"].filter(pc.equal(rows["split"], "train")) for rows in _slices(mentions, ["tokens", "split"]))
+    for rows in read_batches(mentions, ["tokens", "split"]):
+        yield rows["tokens"].filter(pc.equal(rows["split"], "train"))
 
 
 class _TrainWords:
