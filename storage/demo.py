@@ -25,7 +25,7 @@ _RELATIONS = {
     "capital_of": ("city", "country", "{h} is the capital of {t}|the parliament of {t} sits in {h}"),
 }
 # Sentences that state no relation. Some borrow the words of one.
-_SMALL_TALK = {
+_NA_TEMPLATES = {
     ("person", "city"): "{h} visited {t}|{h} gave a talk in {t}|{h} never lived in {t}|a rival of {h} was born in {t}",
     ("person", "company"): "{h} criticised {t}|{t} sued {h}|{t} nearly hired {h}|a friend of {h} founded {t}",
     ("person", "person"): "{h} met {t}|{h} wrote to {t}|{h} married a cousin of {t}|{h} and {t} held a debate",
@@ -119,7 +119,7 @@ def _sentences(rng: random.Random, names: dict[str, list[str]], facts: list[Fact
     pairs: dict[tuple[str, str], list[str]] = defaultdict(list)
     for head, relation, tail in facts:
         pairs[head, tail].append(relation)
-    for head_kind, tail_kind in rng.choices(list(_SMALL_TALK), k=unrelated):
+    for head_kind, tail_kind in rng.choices(list(_NA_TEMPLATES), k=unrelated):
         pairs.setdefault((rng.choice(names[head_kind]), rng.choice(names[tail_kind])), [])
 
     sentences = []
@@ -131,7 +131,7 @@ def _sentences(rng: random.Random, names: dict[str, list[str]], facts: list[Fact
             elif rng.random() < _MISLEADING:
                 templates = rng.choice([stated[2] for stated in _RELATIONS.values() if stated[:2] == kinds])
             else:
-                templates = _SMALL_TALK[kinds]
+                templates = _NA_TEMPLATES[kinds]
             ending = rng.choice(_ENDINGS)
             bystander = rng.choice(names["person"]) if rng.random() < 0.2 else "the mayor"
             template = (
@@ -150,7 +150,7 @@ def states(sentence: str, head: str, relation: str, tail: str) -> bool:
         filled = (each.format(h=h, t=t) for each in templates.split("|") for h, t in orders)
         return any(text.lower() in sentence.lower() for text in filled)
 
-    return fits(_RELATIONS[relation][2]) and not fits(_SMALL_TALK[_RELATIONS[relation][:2]])
+    return fits(_RELATIONS[relation][2]) and not fits(_NA_TEMPLATES[_RELATIONS[relation][:2]])
 
 
 def _articles(rng: random.Random, sentences: list[str]) -> list[str]:

@@ -7,8 +7,8 @@ from datetime import date
 from typing import NamedTuple
 
 _LONGEST_PARAGRAPH = 10_000  # characters; some of spaCy's tokenizers refuse much more
-# Where a longer one is cut, best first. A mark after five small letters is hardly ever an abbreviation's.
-_CUTS = [re.compile(f"(?s).*(?:{end})") for end in (r"[^\W_A-Z]{5}[.!?]\s|[。！？]", r"[.!?।]\s", r"\s", ".")]
+# Where a longer one is pattern, best first. A mark after five small letters is hardly ever an abbreviation's.
+_BREAKS = [re.compile(f"(?s).*(?:{end})") for end in (r"[^\W_A-Z]{5}[.!?]\s|[。！？]", r"[.!?।]\s", r"\s", ".")]
 
 
 class Paragraph(NamedTuple):
@@ -40,7 +40,7 @@ def paragraphs_of_lines(lines: Iterable[tuple[int, str]], per_line: bool) -> Ite
         text += line
         at = 0
         while len(text) - at > _LONGEST_PARAGRAPH:
-            piece = next(match[0] for cut in _CUTS if (match := cut.match(text, at, at + _LONGEST_PARAGRAPH)))
+            piece = next(match[0] for pattern in _BREAKS if (match := pattern.match(text, at, at + _LONGEST_PARAGRAPH)))
             yield Paragraph(start + at, first, piece)
             at, first = at + len(piece), first and first + piece.count("\n")
         if at:

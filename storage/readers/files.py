@@ -55,8 +55,8 @@ def find_files(entries: Sequence[str], base: Path, other_inputs: Sequence[Path] 
             names = sorted(name for name in chain(*matches) if belongs(base / name))
         if not names:
             raise DsreError(f"No corpus file is found at {base / typed}.\nCorrect `corpus`: paths start from {base}.")
-        for place, name in {(base / name).resolve(): Path(name).as_posix() for name in names}.items():
-            found.setdefault(place, name)
+        for resolved, name in {(base / name).resolve(): Path(name).as_posix() for name in names}.items():
+            found.setdefault(resolved, name)
     return {name: base / name for name in sorted(found.values())}
 
 

@@ -69,8 +69,8 @@ def read_dump(
 ) -> Dump:
     """With no `properties`, all that join two topics are kept."""
     wanted, kinds = _dotted(properties), _dotted(types)
-    marks = "|".join(f"/ns/{pl.escape_regex(name)}>" for name in (*wanted, *kinds, _NAME, _ALIAS)) if wanted else "."
-    blocks = (_worth_parsing(lines, marks) for lines in _blocks(path, encoding, read))
+    pattern = "|".join(f"/ns/{pl.escape_regex(name)}>" for name in (*wanted, *kinds, _NAME, _ALIAS)) if wanted else "."
+    blocks = (_worth_parsing(lines, pattern) for lines in _blocks(path, encoding, read))
     facts, count = [pl.DataFrame(schema=PLACED_FACTS)], 0
     with TemporaryDirectory(dir=scratch) as folder:
         # Names may come before the facts that need them, and are too many to hold, so they wait on disk.
@@ -114,11 +114,11 @@ def _blocks(path: Path, encoding: str, read: Counter[str]) -> Iterator[pl.DataFr
             progress.reach(expansion.packed())
 
 
-def _worth_parsing(lines: pl.DataFrame, marks: str) -> pl.DataFrame:
-    """Those with one of the marks, and those that may be broken."""
+def _worth_parsing(lines: pl.DataFrame, pattern: str) -> pl.DataFrame:
+    """Those with one of the pattern, and those that may be broken."""
     text = pl.col("text")
     is_plain = text.str.starts_with("<") & text.str.ends_with(".")
-    return lines.filter(text != "", text.str.contains(marks) | ~is_plain)
+    return lines.filter(text != "", text.str.contains(pattern) | ~is_plain)
 
 
 def _triples(path: Path, lines: pl.DataFrame, drops: Drops) -> pl.DataFrame:

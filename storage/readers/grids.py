@@ -46,7 +46,12 @@ def grids(path: Path, encoding: str) -> list[Grid]:
         return [_grid(f"sheet {sheet!r}, row", partial(_sheet_rows, path, sheet)) for sheet in sheets]
     lines = [(n, line[:10_000]) for n, line in islice(numbered_lines(path, encoding), HEADER_WITHIN) if line.strip()]
     return [
-        Grid("line", sep, [(n, _loosely(line, sep)) for n, line in lines], partial(_delimited, path, encoding, sep))
+        Grid(
+            "line",
+            sep,
+            [(n, _split_leniently(line, sep)) for n, line in lines],
+            partial(_delimited, path, encoding, sep),
+        )
         for sep in _SEPARATORS
     ]
 
@@ -61,7 +66,7 @@ def unquoted(cell: str) -> str:
     return match[1].replace('""', '"') if cell[:1] == '"' and (match := _QUOTED.fullmatch(cell)) else cell
 
 
-def _loosely(line: str, separator: str) -> list[str]:
+def _split_leniently(line: str, separator: str) -> list[str]:
     if separator == "\t":
         return _tabbed(line)
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True))

@@ -48,7 +48,7 @@ class _Layout:
     grid: Grid
     header_row: int
     header: list[str]
-    places: list[int | None]
+    positions: list[int | None]
 
     def is_header(self, cells: list[str]) -> bool:
         """Joined files repeat it, each with its own byte-order mark."""
@@ -72,7 +72,7 @@ def read_rows(path: Path, encoding: str, columns: Columns) -> Iterator[tuple[str
     required = list(columns.required)
     for layout in _layouts(path, encoding, columns):
         grid, width = layout.grid, len(layout.header)
-        is_in_order = layout.places == list(range(len(layout.places)))
+        is_in_order = layout.positions == list(range(len(layout.positions)))
         for number, cells in grid.rows_after(layout.header_row):
             if not "".join(cells).strip() or layout.is_header(cells):
                 continue
@@ -82,8 +82,8 @@ def read_rows(path: Path, encoding: str, columns: Columns) -> Iterator[tuple[str
                 mend = "Remove the tab from" if grid.separator == "\t" else "Put quotes around"
                 raise malformed(path, place, cause, f"{mend} a value that holds {grid.separator!r}.")
             row = cells
-            if not (is_in_order and len(cells) == len(layout.places)):
-                row = ["" if at is None or at >= len(cells) else cells[at] for at in layout.places]
+            if not (is_in_order and len(cells) == len(layout.positions)):
+                row = ["" if at is None or at >= len(cells) else cells[at] for at in layout.positions]
             if not all(map(tidy, row[: len(required)])):
                 between = f", separated by {grid.separator!r}" if grid.separator else ""
                 remedy = f"Give every row its {', '.join(required)}{between}, or remove the row."

@@ -52,7 +52,7 @@ def align(
 
     with TemporaryFile(dir=output) as file:
         spill, related = Spill(file, tally.read["mentions_found"]), 0
-        for mentions in _shards_mentions(shards):
+        for mentions in _mentions_of_shards(shards):
             labels = facts.join(mentions, PAIR, how="semi").group_by(PAIR).agg(relations=pl.col("relation").sort())
             mentions = mentions.join(labels, PAIR, how="left")
             related += mentions["relations"].count()
@@ -65,10 +65,10 @@ def align(
             "most_matched_names": _most_common(tally.matched),
             "most_matched_shared_names": _most_common(tally.shared),
         }
-        write_mentions(output, _finished(spill, settings.max_na_ratio, drops), facts, report, drops)
+        write_mentions(output, _downsampled(spill, settings.max_na_ratio, drops), facts, report, drops)
 
 
-def _shards_mentions(shards: Mapping[str, Path]) -> Iterator[pl.DataFrame]:
+def _mentions_of_shards(shards: Mapping[str, Path]) -> Iterator[pl.DataFrame]:
     waiting, progress = [], Progress("align: labelling", len(shards))
     for folder in shards.values():
         with pq.ParquetFile(folder / "sentences.parquet") as file:
@@ -95,7 +95,7 @@ def _split(mentions: pl.DataFrame, settings: AlignSettings, drops: Drops) -> pl.
     return in_period
 
 
-def _finished(spill: Spill, na_ratio: float, drops: Drops) -> Iterator[pl.DataFrame]:
+def _downsampled(spill: Spill, na_ratio: float, drops: Drops) -> Iterator[pl.DataFrame]:
     last_kept = _last_kept_draw(spill, na_ratio)
     for chunk in spill.chunks():
         is_surplus = (pl.col("split") == "train") & pl.col("relations").is_null() & (pl.col("draw") > last_kept)

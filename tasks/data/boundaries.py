@@ -12,8 +12,8 @@ _SMALLEST_SHARD = 4_000_000  # bytes of text; the mean is twice that
 _LARGEST_SHARD = 8  # times the smallest, which only text that repeats itself reaches
 _LARGE_FILE = 6  # times the smallest shard
 _FILE_COST = 2_000  # opening a file takes about as long as aligning this many bytes
-_PACKED = {".gz", ".bz2", ".xz", ".zst", ".tgz", ".tbz2", ".txz", ".parquet", ".xlsx", ".xlsm"}
-_PACKING = 3
+_COMPRESSED = {".gz", ".bz2", ".xz", ".zst", ".tgz", ".tbz2", ".txz", ".parquet", ".xlsx", ".xlsm"}
+_COMPRESSION_RATIO = 3
 
 
 def in_shards(items: Iterable[_Item], measure: Callable[[_Item], tuple[str, int]]) -> Iterator[Iterator[_Item]]:
@@ -25,8 +25,8 @@ def in_shards(items: Iterable[_Item], measure: Callable[[_Item], tuple[str, int]
         identity, size = measure(item)
         own, filled = number, filled + size
         if filled >= _SMALLEST_SHARD:
-            draw = crc32(identity.encode(errors="replace")) * 2654435761 % 2**32 / 2**32  # scatters similar names
-            if draw < size / _SMALLEST_SHARD or filled >= _LARGEST_SHARD * _SMALLEST_SHARD:
+            chance = crc32(identity.encode(errors="replace")) * 2654435761 % 2**32 / 2**32  # scatters similar names
+            if chance < size / _SMALLEST_SHARD or filled >= _LARGEST_SHARD * _SMALLEST_SHARD:
                 number, filled = number + 1, 0
         return own
 
@@ -42,4 +42,4 @@ def group_files(corpus: Mapping[str, Path]) -> tuple[list[dict[str, Path]], dict
 
 
 def _text_size(path: Path) -> int:
-    return path.stat().st_size * (_PACKING if path.suffix.lower() in _PACKED else 1)
+    return path.stat().st_size * (_COMPRESSION_RATIO if path.suffix.lower() in _COMPRESSED else 1)

@@ -29,11 +29,11 @@ from dsre.tasks.data.splits import both_ways, pair_draws, split_of, without_pair
 from dsre.tasks.stage import stage
 from dsre.tasks.text.language import Tokeniser
 from dsre.tasks.text.names import name_table, write_names
-from dsre.tasks.text.spans import Span, closest, occurrences, tokenise_around
+from dsre.tasks.text.spans import Span, closest, find_spans, tokenise_around
 from dsre_model.errors import DsreError
 from dsre_model.schema import PAIR, SPLITS, read_table
 
-_WORD_OR_MARK = re.compile(r"\w{1,100}|\S")
+_WORD_OR_PUNCTUATION = re.compile(r"\w{1,100}|\S")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 
 
@@ -62,7 +62,7 @@ def ingest(
         kb_facts = pl.DataFrame(read_table(kb / "facts.parquet"))
         types = dict(pl.DataFrame(read_table(kb / "entities.parquet", ["id", "type"])).drop_nulls().iter_rows())
     drops = Drops(kb_report["dropped"])
-    reader = _Reader(language, encodings, settings, types, drops)
+    reader = _RowReader(language, encodings, settings, types, drops)
     as_published = settings.protocol == "paper"
     if as_published and val:
         drops.add("val file, since the paper protocol has no validation split", val.name)
@@ -76,7 +76,9 @@ def ingest(
         mentions = in_order(pl.concat(tables.values())).with_columns(pl.col("relations").list.unique().list.sort())
     else:
         test_pairs = pl.concat([tables["test"].select(PAIR), dropped_facts.select(PAIR)])
-        mentions = merge_repeats(pl.concat([tables["test"], _separate(tables, test_pairs, settings, drops)]), drops)
+        mentions = merge_repeats(
+            pl.concat([tables["test"], _disjoint_splits(tables, test_pairs, settings, drops)]), drops
+        )
 
     train_facts = stated_facts(in_split(mentions, "train"))
     write_names(name_table(_entities(in_split(mentions, "train"), kb)), output)
@@ -109,7 +111,7 @@ def _shared_pairs(tables: dict[str, pl.DataFrame]) -> dict[str, int]:
     }
 
 
-def _separate(
+def _disjoint_splits(
     tables: dict[str, pl.DataFrame], test_pairs: pl.DataFrame, settings: IngestSettings, drops: Drops
 ) -> pl.DataFrame:
     """Train and val, with no pair in two splits: test keeps it before val, and val before train."""
@@ -126,7 +128,7 @@ def _separate(
     return pl.concat([val, remove(train, val, "train rows whose pair is also in val")])
 
 
-class _Reader:
+class _RowReader:
     def __init__(
         self, language: str, encodings: Mapping[str, str], settings: IngestSettings, types: dict[str, str], drops: Drops
     ) -> None:
@@ -204,7 +206,7 @@ def _is_longer(row: Row, limit: int) -> bool:
     """Judged before the slow work, so a text's words and marks stand in for its tokens."""
     if row.tokens is not None:
         return len(row.tokens) > limit
-    return len(row.text) > limit and any(islice(_WORD_OR_MARK.finditer(row.text), limit, None))
+    return len(row.text) > limit and any(islice(_WORD_OR_PUNCTUATION.finditer(row.text), limit, None))
 
 
 def _span_within(argument: Argument, length: int) -> Span:
@@ -220,7 +222,7 @@ def _characters(tokens: list[str], span: Span) -> Span:
 
 
 def _locate(row: Row, text: str) -> tuple[Span, Span]:
-    spans = closest(occurrences(row.head.name or "", text), occurrences(row.tail.name or "", text))
+    spans = closest(find_spans(row.head.name or "", text), find_spans(row.tail.name or "", text))
     if spans is None:
         raise _Unusable("rows with a name that is not in the sentence")
     return spans

@@ -45,8 +45,8 @@ def read_kb(
         separators = settings.value_separators or "|"
         named = read_entities(entities, encodings["entities"], columns.get("entities", {}), separators)
     if kb and is_dump(kb, encodings["kb"]):
-        facts, dumps_names = _from_dump(kb, encodings["kb"], language, settings, output, read, drops)
-        named = dumps_names if named is None else named
+        facts, dump_entities = _from_dump(kb, encodings["kb"], language, settings, output, read, drops)
+        named = dump_entities if named is None else named
     elif kb:
         facts = _from_table(kb, encodings["kb"], columns.get("kb", {}), settings, drops)
         if settings.entity_column and settings.value_separators is None:
@@ -85,7 +85,7 @@ def _from_table(
         paths = {name: [_as_in_table(path, step, known) for step in steps] for name, steps in paths.items()}
         others = facts.filter(~pl.col("relation").is_in([step for steps in paths.values() for step in steps]))
         _drop(drops, "facts of a relation that is not chosen", path, others if paths else others.clear())
-    return _follow(path, facts, paths, drops) if paths else facts
+    return _follow_paths(path, facts, paths, drops) if paths else facts
 
 
 def _as_in_table(path: Path, relation: str, known: Sequence[str]) -> str:
@@ -104,12 +104,14 @@ def _from_dump(
     properties = [step for steps in paths.values() for step in steps]
     language = (settings.name_language or language).lower()
     dump = read_dump(path, encoding, properties, language, settings.types, scratch, read, drops)
-    facts = _follow(path, dump.facts, paths, drops) if paths else _through(path, dump.facts, dump.mediators)
-    ends = pl.concat([facts["head_id"], facts["tail_id"]]).to_frame("id")
-    return facts, dump.entities.join(ends, on="id", how="semi")
+    facts = (
+        _follow_paths(path, dump.facts, paths, drops) if paths else _through_mediators(path, dump.facts, dump.mediators)
+    )
+    entity_ids = pl.concat([facts["head_id"], facts["tail_id"]]).to_frame("id")
+    return facts, dump.entities.join(entity_ids, on="id", how="semi")
 
 
-def _follow(path: Path, facts: pl.DataFrame, paths: Paths, drops: Drops) -> pl.DataFrame:
+def _follow_paths(path: Path, facts: pl.DataFrame, paths: Paths, drops: Drops) -> pl.DataFrame:
     by_relation = facts.partition_by("relation", as_dict=True)
     chosen = []
     for name, steps in paths.items():
@@ -122,7 +124,7 @@ def _follow(path: Path, facts: pl.DataFrame, paths: Paths, drops: Drops) -> pl.D
     return pl.concat(chosen)
 
 
-def _through(path: Path, facts: pl.DataFrame, mediators: pl.Series) -> pl.DataFrame:
+def _through_mediators(path: Path, facts: pl.DataFrame, mediators: pl.Series) -> pl.DataFrame:
     """The direct facts, and those that go through one nameless node."""
     leaves, enters = (pl.col(end).is_in(mediators.implode()) for end in ("head_id", "tail_id"))
     two_hops = _chain(path, facts.filter(~leaves, enters), facts.filter(leaves, ~enters))
@@ -130,8 +132,8 @@ def _through(path: Path, facts: pl.DataFrame, mediators: pl.Series) -> pl.DataFr
 
 
 def _chain(path: Path, first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
-    ways_on = second.group_by(tail_id="head_id").len()
-    check_fact_count(path, int(first.join(ways_on, on="tail_id")["len"].cast(pl.Int64).sum()))
+    out_degrees = second.group_by(tail_id="head_id").len()
+    check_fact_count(path, int(first.join(out_degrees, on="tail_id")["len"].cast(pl.Int64).sum()))
     joined = first.join(second, left_on="tail_id", right_on="head_id", maintain_order="left")
     return joined.filter(pl.col("head_id") != pl.col("tail_id_right")).select(
         "head_id", relation=pl.format("{}.{}", "relation", "relation_right"), tail_id="tail_id_right", place="place"

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from dsre.storage.readers.drops import Drops
 from dsre.storage.workspace import write_json
-from dsre.tasks.data.report import Census, write_report
+from dsre.tasks.data.report import SplitCounts, write_report
 from dsre.tasks.data.splits import both_ways, without_pairs
 from dsre_model.schema import FACTS, MENTIONS, PAIR, SPAN_COLUMNS, SPLITS, table_writer, write_table
 
@@ -139,7 +139,7 @@ def write_mentions(
     unseen_test_facts: pl.DataFrame = NO_FACTS,
 ) -> None:
     """No pair may be in two chunks. Models learn the listed relations and train's, so that test has no say in them."""
-    census, stated = Census(), {"train": [NO_FACTS], "val": [NO_FACTS], "test": [unseen_test_facts]}
+    split_counts, stated = SplitCounts(), {"train": [NO_FACTS], "val": [NO_FACTS], "test": [unseen_test_facts]}
     held_out, kb_pairs = [unseen_test_facts.select(PAIR)], both_ways(kb)
     with table_writer(MENTIONS, output / "mentions.parquet") as write:
         for chunk in chunks:
@@ -147,7 +147,7 @@ def write_mentions(
                 table = rows.to_arrow()
                 tokens = pc.split_pattern(table["tokens"].cast(pa.string()), _SEPARATOR)
                 write(table.drop_columns("tokens").append_column("tokens", tokens))
-            census.add(chunk)
+            split_counts.add(chunk)
             held_out.append(kb_pairs.join(in_split(chunk, "val", "test"), on=PAIR, how="semi"))
             for split in SPLITS:
                 stated[split].append(stated_facts(in_split(chunk, split)))
@@ -156,4 +156,4 @@ def write_mentions(
     write_table(facts["test"].to_arrow(), FACTS, output / "test_facts.parquet")
     write_table(without_pairs(kb, pl.concat(held_out)).to_arrow(), FACTS, output / "kb.parquet")
     write_json(output / "relations.json", relations)
-    write_report(output, report, census, facts, relations, drops)
+    write_report(output, report, split_counts, facts, relations, drops)

@@ -17,7 +17,7 @@ from dsre_model.schema import NA, SPLITS
 _EXAMPLES_SHOWN = 10
 
 
-class Census:
+class SplitCounts:
     """Counts of mentions that come in chunks. No pair may be in two chunks."""
 
     def __init__(self) -> None:
@@ -44,19 +44,19 @@ class Census:
 def write_report(
     output: Path,
     report: dict[str, Any],
-    census: Census,
+    split_counts: SplitCounts,
     facts: Mapping[str, pl.DataFrame],
     relations: Sequence[str],
     drops: Drops,
 ) -> None:
     """report.json, and the same as tables in report.txt. `report` has the stage's own sections."""
-    splits = {split: {**census.splits[split], "facts": len(facts[split])} for split in SPLITS}
+    splits = {split: {**split_counts.splits[split], "facts": len(facts[split])} for split in SPLITS}
     by_relation: dict[str, dict[str, int]] = defaultdict(dict)
     everything = [NA, *sorted({*relations, *facts["val"]["relation"], *facts["test"]["relation"]})]
     for split in SPLITS:
         fact_counts = Counter(facts[split]["relation"])
         for relation in everything:
-            by_relation[relation][f"{split}_mentions"] = census.labels[split][relation]
+            by_relation[relation][f"{split}_mentions"] = split_counts.labels[split][relation]
             by_relation[relation][f"{split}_facts"] = fact_counts[relation]
         sizes = (f"{splits[split][name]:,}" for name in ("mentions", "pairs", "facts"))
         log.info("%s split: %s mentions, %s pairs, %s facts", split, *sizes)
@@ -67,7 +67,7 @@ def write_report(
         "splits": splits,
         "relations": by_relation,
         "test_relations_that_no_model_scores": sorted(set(facts["test"]["relation"]) - set(relations)),
-        "overlap": report.get("overlap", {}) | census.shared_sentences(),
+        "overlap": report.get("overlap", {}) | split_counts.shared_sentences(),
         "dropped": drops.saved(),
     }
     write_json(output / "report.json", report)

@@ -15,7 +15,7 @@ from dsre_model.model import Model
 from dsre_model.schema import PAIR, PREDICTIONS, read_table, write_table
 
 _EXAMPLES, _SENTENCES_SHOWN = 100, 5
-_DRAW_SEED = 0  # not the model's, so that all models are given the same sentences
+_SAMPLE_SEED = 0  # not the model's, so that all models are given the same sentences
 
 
 @stage()
@@ -33,12 +33,14 @@ def evaluate(
     loaded, bags = Model.load(model, device, trust_code=True), read_table(test_bags)
     scores = loaded.score_bags(bags)
     write_table(loaded.predictions(bags, scores), PREDICTIONS, output / "predictions.parquet")
-    larger = bags.filter(has_several_mentions(bags))
-    draws = {name: draw_mentions(larger, n, np.random.default_rng(_DRAW_SEED)) for name, n in SAMPLE_SIZES.items()}
-    sampled = {name: loaded.score_bags(drawn) for name, drawn in draws.items() if len(drawn)}
+    multi_sentence = bags.filter(has_several_mentions(bags))
+    samples = {
+        name: draw_mentions(multi_sentence, n, np.random.default_rng(_SAMPLE_SEED)) for name, n in SAMPLE_SIZES.items()
+    }
+    sampled = {name: loaded.score_bags(sample) for name, sample in samples.items() if len(sample)}
     confidences = loaded.confidences(scores) if loaded.calibration else None
     held_out = HeldOut(bags, read_table(test_facts), loaded.relations, train_mentions)
-    held_out.write_figures(scores, sampled, output, confidences)
+    held_out.write_metrics(scores, sampled, output, confidences)
     write_json(output / "examples.json", _examples(loaded, mentions, held_out, scores))
 
 
@@ -48,7 +50,7 @@ def _examples(model: Model, mentions: Path, held_out: HeldOut, scores: np.ndarra
     order = np.argsort(-scores.ravel(), kind="stable")
     ranks = np.sort(np.concatenate([np.flatnonzero(correct[order] == right)[:_EXAMPLES] for right in (True, False)]))
     rows, columns = np.divmod(order[ranks], len(model.relations))
-    kept, places = np.unique(rows, return_inverse=True)
+    kept, bag_rows = np.unique(rows, return_inverse=True)
     pairs = pl.LazyFrame(held_out.bags.select(PAIR).take(kept))
     test = (
         pl.scan_parquet(mentions, glob=False)
@@ -56,7 +58,7 @@ def _examples(model: Model, mentions: Path, held_out: HeldOut, scores: np.ndarra
         .join(pairs, on=PAIR, how="semi", maintain_order="left")
     )
     bags = Bags(model, test.collect().sort(PAIR, maintain_order=True))
-    facts = bags.facts(scores[kept], places, columns, _SENTENCES_SHOWN).with_columns(
+    facts = bags.facts(scores[kept], bag_rows, columns, _SENTENCES_SHOWN).with_columns(
         rank=ranks + 1, correct=correct[order[ranks]], labels=pl.Series(held_out.bags["relations"].take(rows))
     )
     return facts.with_columns(pl.col("evidence").list.eval(pl.element().struct.with_fields(date=None))).to_dicts()

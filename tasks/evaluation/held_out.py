@@ -38,7 +38,7 @@ class HeldOut:
         """Return which candidates are held-out facts, as a grid of (bags, relations)."""
         return correct_candidates(self.bags, self.relations, self.facts)
 
-    def write_figures(
+    def write_metrics(
         self, scores: np.ndarray, sampled: Mapping[str, np.ndarray], output: Path, confidences: np.ndarray | None = None
     ) -> None:
         """`scores` is (bags, relations). `sampled` may have, for each of SAMPLE_SIZES, those of the larger bags."""
@@ -102,6 +102,6 @@ class HeldOut:
             rare = [relation for relation in counts if self.train_mentions.get(relation, 0) < limit]
             for k in _HITS_AT:
                 shares = [found(k, relation) / counts[relation] for relation in rare]
-                telling = rare and k < len({*self.relations, *counts})
-                metrics[f"hits_at_{k}_under_{limit}"] = fmean(shares) if telling else None
+                is_defined = rare and k < len({*self.relations, *counts})
+                metrics[f"hits_at_{k}_under_{limit}"] = fmean(shares) if is_defined else None
         return metrics

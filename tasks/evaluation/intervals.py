@@ -15,7 +15,7 @@ from dsre_model.evaluation.metrics import correct_candidates, pair_rows, relatio
 from dsre_model.progress import Progress
 from dsre_model.schema import PAIR, read_table
 
-_BLOCKS_FOR_BANDS = 5  # of resamples: a picture needs fewer
+_BLOCKS_FOR_BANDS = 5  # blocks of resamples; a plotted band needs fewer than an interval
 
 
 @stage("intervals")
@@ -53,8 +53,8 @@ def bootstrap_intervals(
     # Sorted, because the stage's key ignores the order.
     seeds, models, bands = {name: sorted(predictions[name]) for name in sorted(predictions)}, {}, {}
     for name, runs in seeds.items():
-        figures, precisions = zip(*(resampled(predictions[name][run]) for run in runs), strict=True)
-        models[name], bands[name] = over_seeds(figures, seed), band(np.mean(precisions, axis=0))
+        metrics, precisions = zip(*(resampled(predictions[name][run]) for run in runs), strict=True)
+        models[name], bands[name] = over_seeds(metrics, seed), band(np.mean(precisions, axis=0))
     design = {"level": LEVEL, "resamples": resamples, "pairs": len(pairs), "seeds": seeds}
     write_json(output / "intervals.json", design | summary(models))
     write_json(output / "bands.json", bands)

@@ -55,7 +55,7 @@ def score_predictions(
     scores = np.full((len(bags), len(names)), UNRANKED)
     scores[distinct["row"].to_numpy(), distinct["column"].to_numpy()] = distinct["score"].to_numpy()
     write_table(distinct.select(PREDICTIONS.names).to_arrow(), _EXACT_PREDICTIONS, output / "predictions.parquet")
-    HeldOut(bags, facts, names, train_mentions).write_figures(scores, {}, output)
+    HeldOut(bags, facts, names, train_mentions).write_metrics(scores, {}, output)
     unranked_facts = len(pl.DataFrame(facts).join(distinct, on=CANDIDATE, how="anti"))
     counts = {"rows": len(read), "ranked": len(distinct), "candidates": scores.size, "unranked_facts": unranked_facts}
     write_json(output / "report.json", counts | {"dropped": drops.saved()})

@@ -14,7 +14,7 @@ from dsre_model.errors import DsreError
 from dsre_model.model import Model
 from dsre_model.schema import NA
 
-_CLEAREST = 0.9  # the quantile of a relation's sentences that stands for its clear ones
+_CLEAR_QUANTILE = 0.9  # the quantile of a relation's sentences that stands for its clear ones
 
 
 @stage()
@@ -27,14 +27,14 @@ def annotate(output: Path, *, mentions: Path, model: Path, splits: Sequence[str]
     labels = [_labels(loaded, rows) for rows in _mentions_in(mentions, splits, "annotate: scoring")]
     if not labels:
         raise DsreError(f"There is no sentence in {' or '.join(splits)}.\n`dsre check` shows the size of each split.")
-    everything = pl.concat(labels).group_by("relation").agg(clear=pl.col("confidence").quantile(_CLEAREST))
-    floor = pl.when(pl.col("relation") == NA).then(0.5).otherwise(min_confidence or pl.col("clear") / 2)
-    floors = everything.select("relation", floor=pl.lit(0.0) if min_confidence == 0 else floor)
+    by_relation = pl.concat(labels).group_by("relation").agg(clear=pl.col("confidence").quantile(_CLEAR_QUANTILE))
+    threshold = pl.when(pl.col("relation") == NA).then(0.5).otherwise(min_confidence or pl.col("clear") / 2)
+    thresholds = by_relation.select("relation", threshold=pl.lit(0.0) if min_confidence == 0 else threshold)
     counts = []
     with (output / "labels.jsonl").open("wb") as file:
         for rows, own in zip(_mentions_in(mentions, splits, "annotate: writing"), labels, strict=True):
-            own = own.join(floors, on="relation", maintain_order="left")
-            own = own.with_columns(kept=(pl.col("confidence") >= pl.col("floor")).fill_null(True))
+            own = own.join(thresholds, on="relation", maintain_order="left")
+            own = own.with_columns(kept=(pl.col("confidence") >= pl.col("threshold")).fill_null(True))
             counts.append(own.group_by("relation").agg(pl.col("kept").sum(), labelled=pl.len()))
             kept = own.filter("kept")
             _opennre_rows(rows[kept["mention"]]).hstack(kept.select("relation", "confidence")).write_ndjson(file)

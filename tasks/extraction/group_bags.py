@@ -30,7 +30,7 @@ def group_bags(
         facts.join(unchanged, on="pair", how="semi").sink_parquet(output / "kept.parquet")
     bags.sort("pair").write_parquet(output / "bags.parquet")
 
-    progress = Progress("extract: pooling", len(folders))
+    progress = Progress("extract: grouping bags", len(folders))
     with TemporaryFile(dir=output) as file:
         spill = Spill(file, int(changed["mentions"].sum()))
         for folder in folders:

@@ -62,7 +62,7 @@ class RelationFinder:
             yield from batch
 
     def _annotate(self, docs: Sequence[Doc]) -> None:
-        from dsre.tasks.text.recogniser import strangers
+        from dsre.tasks.text.recogniser import to_ner_spans
 
         if os.getpid() != self.process:  # polars would hang
             raise DsreError(
@@ -79,7 +79,7 @@ class RelationFinder:
                     for each in entities[int(passage.document_id)]
                     if start <= each.start_char and each.end_char <= end
                 )
-                found += strangers(inside, self.ner_types, number, start)
+                found += to_ner_spans(inside, self.ner_types, number, start)
             return found
 
         mentions = self.extractor.mentions(self.extractor.passages(doc.text for doc in docs), recognise)
@@ -88,9 +88,9 @@ class RelationFinder:
         facts = self.extractor.facts(mentions, self.min_confidence, 3, ["document_id", "head_id", "tail_id"])
         for fact in facts.iter_rows(named=True):  # plain data, so that the Doc can still be saved
             best = fact["evidence"][0]
-            places = {
+            offsets = {
                 f"{side}_{end}": best["text_start"] + best[f"{side}_char_{end}"]
                 for side in ("head", "tail")
                 for end in ("start", "end")
             }
-            docs[int(best["document_id"])]._.relations.append(fact | places)
+            docs[int(best["document_id"])]._.relations.append(fact | offsets)

@@ -21,7 +21,7 @@ from dsre.tasks.text.passages import Passage, Tally
 from dsre.tasks.text.reader import MentionReader, Recogniser
 from dsre.tasks.text.recogniser import NEW
 from dsre.tasks.text.saved_reading import READING, load_reading
-from dsre.tasks.text.spans import closest, occurrences, tokenise_around
+from dsre.tasks.text.spans import closest, find_spans, tokenise_around
 from dsre_model.errors import DsreError, model_file
 from dsre_model.features.words import MENTIONS_AT_ONCE
 from dsre_model.model import Model
@@ -71,7 +71,7 @@ class Extractor:
         self, rows: Sequence[Mapping[str, Any]], evidence: int = 3, min_confidence: float = 0
     ) -> pl.DataFrame:
         """As `score`, for rows of `text`, `head`, `tail` and what else is known. A pair's rows are pooled."""
-        asked = self._identified(rows)
+        asked = self._with_ids_and_types(rows)
         _check_length(asked)
         # Rows are joined by their text's number, or each mention of a long text would hold a copy of it.
         asked = asked.with_columns(document_id=pl.col("text").rank("dense").cast(pl.String))
@@ -81,7 +81,9 @@ class Extractor:
         wanted = asked.select(*keys, *TYPE_COLUMNS).unique(keys)
         matched = pl.concat(part.drop(TYPE_COLUMNS).join(wanted, on=keys) for part in self._mentions(passages, None))
         # The finder reads as alignment does, but knows only the KB's names and ends a pair's sentence where it likes.
-        located = mention_tables(map(self._located, asked.join(matched, on=keys, how="anti").iter_rows(named=True)))
+        located = mention_tables(
+            map(self._mention_by_search, asked.join(matched, on=keys, how="anti").iter_rows(named=True))
+        )
         mentions = pl.concat([matched, *(table.drop("split") for table in located)], how="diagonal_relaxed")
         return self.facts(mentions.with_columns(document_id=pl.lit(None, pl.String)), min_confidence, evidence)
 
@@ -124,7 +126,7 @@ class Extractor:
         )
         return facts.sort("confidence", "score", descending=True, maintain_order=True)
 
-    def _identified(self, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+    def _with_ids_and_types(self, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
         """A name that one entity of the KB bears brings its id and type."""
         try:
             checked = msgspec.convert(list(rows) if isinstance(rows, Iterator) else rows, list[Row])
@@ -138,8 +140,8 @@ class Extractor:
         )
         for side in _SIDES:
             folded = pl.Series("folded", map(fold, table[side]), pl.String)
-            bearers = self.names.filter(pl.col("folded").is_in(folded.implode())).unique("folded", keep="none")
-            named = folded.to_frame().join(bearers, on="folded", how="left", maintain_order="left")
+            candidates = self.names.filter(pl.col("folded").is_in(folded.implode())).unique("folded", keep="none")
+            named = folded.to_frame().join(candidates, on="folded", how="left", maintain_order="left")
             ids = table[f"{side}_id"].fill_null(named["id"]).fill_null(NEW + folded)
             known = self.names.filter(pl.col("id").is_in(ids.implode())).unique("id")
             types = ids.replace_strict(known["id"], known["type"], default=None, return_dtype=pl.String)
@@ -150,9 +152,9 @@ class Extractor:
             )
         return table
 
-    def _located(self, row: Mapping[str, Any]) -> Mention:
+    def _mention_by_search(self, row: Mapping[str, Any]) -> Mention:
         text, names = row["text"], [row[side] for side in _SIDES]
-        if not (spans := closest(*(occurrences(name, text) for name in names))):
+        if not (spans := closest(*(find_spans(name, text) for name in names))):
             raise DsreError(
                 f"{text[:200]!r} does not hold both {names[0]!r} and {names[1]!r}.\n"
                 "Give the names as they are written there."

@@ -14,7 +14,7 @@ MOST_ROWS, MOST_CHARACTERS = 100_000, 20_000_000  # in one request
 
 class ServedModel:
     def __init__(self, folder: Path) -> None:
-        self.extractor, self.turn = Extractor(folder), threading.Lock()  # the server calls from many threads
+        self.extractor, self.lock = Extractor(folder), threading.Lock()  # the server calls from many threads
 
     def predict(self, model_input: Any, params: Mapping[str, float] | None = None) -> Any:
         """Turn pandas rows of `text`, `head` and `tail` into a row for each pair and relation."""
@@ -25,7 +25,7 @@ class ServedModel:
                     "Send several, keeping each pair's rows together."
                 )
             rows = model_input.astype(object).where(model_input.notna(), None).to_dict("records")
-            with self.turn:
+            with self.lock:
                 facts = self.extractor.score_rows(rows, 0, (params or {}).get("min_confidence", 0))
             return facts.select(list(OUTPUTS)).to_pandas()
 

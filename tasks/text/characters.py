@@ -10,9 +10,9 @@ import numpy as np
 from dsre_model.features.lists import offsets_of
 
 _SPACE = ord(" ")
-_LEFT_OUT = 0x7F  # of a sketch
+_LEFT_OUT = 0x7F  # stands for a character that the normalised text leaves out
 _LONE = np.uint8(0x80)
-_SKETCH_OF = np.zeros(sys.maxunicode + 1, np.uint32)  # filled as characters are met
+_NORMAL_CODES = np.zeros(sys.maxunicode + 1, np.uint32)  # by code point, filled in as characters are met
 
 
 def fold(text: str) -> str:
@@ -27,12 +27,12 @@ class Characters:
         self.paragraphs, self.text = paragraphs, "\n".join([*paragraphs, ""])
         self.codes = np.frombuffer(self.text.encode("utf-32-le", "surrogatepass"), np.uint32)
         self.starts = offsets_of(np.fromiter(map(len, paragraphs), np.int64) + 1)
-        self.plain = _SKETCH_OF.take(self.codes)
-        if not self.plain.all():
-            for code in np.unique(self.codes[self.plain == 0]).tolist():
-                _SKETCH_OF[code] = _sketch_of(chr(code))
-            self.plain = _SKETCH_OF.take(self.codes)
-        self.is_space = self.plain == _SPACE
+        self.normal_codes = _NORMAL_CODES.take(self.codes)
+        if not self.normal_codes.all():
+            for code in np.unique(self.codes[self.normal_codes == 0]).tolist():
+                _NORMAL_CODES[code] = _normal_code(chr(code))
+            self.normal_codes = _NORMAL_CODES.take(self.codes)
+        self.is_space = self.normal_codes == _SPACE
 
     def paragraph_at(self, offsets: np.ndarray) -> np.ndarray:
         return self.starts.searchsorted(offsets, "right") - 1
@@ -41,32 +41,32 @@ class Characters:
         text = self.text
         return [text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
-    def sketch(self) -> str:
+    def normalised(self) -> str:
         """The text without case, accents or repeated spaces, so that what folds alike is sketched alike.
 
         The first and last letter of each word are marked, which keeps "ann" from being found in "annapolis".
         """
-        codes = np.delete(self.plain, self._left_out)
+        codes = np.delete(self.normal_codes, self._left_out)
         is_letter = np.pad((codes - np.uint32(ord("a"))) < 26, 1)
         first, last = is_letter[1:-1] > is_letter[:-2], is_letter[1:-1] > is_letter[2:]
         # A first letter becomes a capital, a last one a control character, and one that is both a Latin-1 sign.
         codes ^= first.view(np.uint8) * np.uint8(0x20) ^ last.view(np.uint8) * np.uint8(0x60) ^ (first & last) * _LONE
         return str(codes.data, "utf-32-le")
 
-    def from_sketch(self, offsets: np.ndarray) -> np.ndarray:
+    def from_normalised(self, offsets: np.ndarray) -> np.ndarray:
         return offsets + (self._left_out - np.arange(len(self._left_out))).searchsorted(offsets, "right")
 
-    def to_sketch(self, offsets: np.ndarray) -> np.ndarray:
+    def to_normalised(self, offsets: np.ndarray) -> np.ndarray:
         return offsets - self._left_out.searchsorted(offsets)
 
     @cached_property
     def _left_out(self) -> np.ndarray:
-        is_left_out = self.plain == _LEFT_OUT
+        is_left_out = self.normal_codes == _LEFT_OUT
         is_left_out[1:] |= self.is_space[1:] & self.is_space[:-1]
         return np.flatnonzero(is_left_out)
 
 
-def _sketch_of(character: str) -> int:
+def _normal_code(character: str) -> int:
     if character.isspace():
         return _SPACE
     base = unicodedata.normalize("NFD", fold(character))[0]

@@ -8,13 +8,13 @@ import polars as pl
 
 from dsre.tasks.text.characters import Characters
 from dsre.tasks.text.language import Tokeniser
-from dsre.tasks.text.names import Names
-from dsre.tasks.text.prefilter import promising
+from dsre.tasks.text.names import Gazetteer
+from dsre.tasks.text.prefilter import candidate_regions
 from dsre.tasks.text.tokens import Tokens, tokenise
 from dsre_model.features.lists import concatenated_ranges, nest
 
 
-class Stranger(NamedTuple):
+class NerSpan(NamedTuple):
     """A name that something other than the KB has found."""
 
     paragraph: int
@@ -26,33 +26,33 @@ class Stranger(NamedTuple):
 
 
 class Found(NamedTuple):
-    entities: pl.DataFrame  # id, name, type: the KB's, and then the strangers'
+    entities: pl.DataFrame  # id, name, type: the KB's, and then the ner_spans'
     sentences: pl.DataFrame  # paragraph, start in it, text, tokens
-    # In the text's order: sentence, entity as in `Names.hits`, and start, end, char_start, char_end in the sentence
-    occurrences: pl.DataFrame
+    # In the text's order: sentence, entity as in `Gazetteer.hits`, and start, end, char_start, char_end in the sentence
+    spans: pl.DataFrame
 
 
 class MentionFinder:
-    def __init__(self, tokeniser: Tokeniser, names: Names) -> None:
-        self.tokeniser, self.names = tokeniser, names
+    def __init__(self, tokeniser: Tokeniser, gazetteer: Gazetteer) -> None:
+        self.tokeniser, self.gazetteer = tokeniser, gazetteer
 
-    def find(self, paragraphs: Sequence[str], prefilter: bool = True, strangers: Sequence[Stranger] = ()) -> Found:
+    def find(self, paragraphs: Sequence[str], prefilter: bool = True, ner_spans: Sequence[NerSpan] = ()) -> Found:
         """Every sentence, or with `prefilter` at least those with two names. Offsets are into the text as written."""
         characters = Characters(paragraphs)
-        hits, known = self.names.hits(characters), self.names.entities
-        if strangers:
-            hits, known = _with_strangers(characters, hits, known, strangers)
+        hits, known = self.gazetteer.hits(characters), self.gazetteer.entities
+        if ner_spans:
+            hits, known = _with_ner_spans(characters, hits, known, ner_spans)
         whole = characters.starts[:-1], characters.starts[1:]
-        stretches = promising(characters, hits, self.tokeniser) if prefilter else whole
-        tokens = tokenise(characters, *stretches, self.tokeniser)
+        regions = candidate_regions(characters, hits, self.tokeniser) if prefilter else whole
+        tokens = tokenise(characters, *regions, self.tokeniser)
         starts, ends, entities = _matches(characters, hits, tokens)
 
         lasts = tokens.ends.searchsorted(ends)
-        tokens = tokens.with_stops_apart(lasts[tokens.ends[lasts] > ends])
+        tokens = tokens.with_full_stops_split(lasts[tokens.ends[lasts] > ends])
         firsts, stops = tokens.starts.searchsorted(starts), tokens.starts.searchsorted(ends)
         _keep_names_whole(characters, tokens, firsts, stops)
 
-        bounds = np.append(np.flatnonzero(tokens.opens), len(tokens.opens))
+        bounds = np.append(np.flatnonzero(tokens.starts_sentence), len(tokens.starts_sentence))
         offsets = tokens.starts[bounds[:-1]]
         paragraph, sentence = characters.paragraph_at(offsets), bounds.searchsorted(firsts, "right") - 1
         sentences = {
@@ -61,7 +61,7 @@ class MentionFinder:
             "text": pl.Series(characters.slices(offsets, tokens.ends[bounds[1:] - 1]), dtype=pl.String),
             "tokens": pl.Series(nest(tokens.texts, np.diff(bounds))),
         }
-        occurrences = {
+        spans = {
             "sentence": sentence,
             "entity": entities,
             "start": firsts - bounds[sentence],
@@ -69,14 +69,14 @@ class MentionFinder:
             "char_start": starts - offsets[sentence],
             "char_end": ends - offsets[sentence],
         }
-        return Found(known, pl.DataFrame(sentences), pl.DataFrame(occurrences))
+        return Found(known, pl.DataFrame(sentences), pl.DataFrame(spans))
 
 
-def _with_strangers(
-    characters: Characters, hits: pl.DataFrame, entities: pl.DataFrame, strangers: Sequence[Stranger]
+def _with_ner_spans(
+    characters: Characters, hits: pl.DataFrame, entities: pl.DataFrame, ner_spans: Sequence[NerSpan]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """They join the hits and the entities, unless they overlap a name of the KB."""
-    found = pl.DataFrame(strangers, dict.fromkeys(Stranger._fields[:3], pl.Int64) | entities.schema, orient="row")
+    found = pl.DataFrame(ner_spans, dict.fromkeys(NerSpan._fields[:3], pl.Int64) | entities.schema, orient="row")
     found = found.with_columns(pl.col("start", "end") + pl.Series(characters.starts[found["paragraph"].to_numpy()]))
     reach = np.maximum.accumulate(np.append(0, hits["end"].to_numpy()))
     found = found.filter(
@@ -95,8 +95,10 @@ def _matches(characters: Characters, hits: pl.DataFrame, tokens: Tokens) -> list
     starts, ends = hits["start"].to_numpy(), hits["end"].to_numpy()
     firsts, lasts = tokens.starts.searchsorted(starts), tokens.ends.searchsorted(ends)
     token_starts, token_ends = np.append(tokens.starts, -1), np.append(tokens.ends, -1)
-    keeps_stop = (token_ends[lasts] == ends + 1) & (characters.codes[ends] == ord(".")) & (token_starts[lasts] < ends)
-    whole = np.flatnonzero((token_starts[firsts] == starts) & ((token_ends[lasts] == ends) | keeps_stop))
+    keeps_full_stop = (
+        (token_ends[lasts] == ends + 1) & (characters.codes[ends] == ord(".")) & (token_starts[lasts] < ends)
+    )
+    whole = np.flatnonzero((token_starts[firsts] == starts) & ((token_ends[lasts] == ends) | keeps_full_stop))
     order = whole[np.lexsort((-ends[whole], firsts[whole], (firsts - lasts)[whole]))]
     taken, chosen = bytearray(len(token_starts)), []
     for hit, first, stop in zip(order.tolist(), firsts[order].tolist(), (lasts[order] + 1).tolist(), strict=True):
@@ -108,13 +110,13 @@ def _matches(characters: Characters, hits: pl.DataFrame, tokens: Tokens) -> list
 
 def _keep_names_whole(characters: Characters, tokens: Tokens, firsts: np.ndarray, stops: np.ndarray) -> None:
     """No sentence ends inside a name, nor at the name's own mark, as in "Yahoo! hired her"."""
-    tokens.opens[concatenated_ranges(firsts + 1, stops - firsts - 1)] = False
+    tokens.starts_sentence[concatenated_ranges(firsts + 1, stops - firsts - 1)] = False
     text, starts = characters.text, tokens.starts
     for stop in stops[np.isin(characters.codes[tokens.ends[stops - 1] - 1], list(b".!?"))].tolist():
         for at in range(stop, len(starts)):
-            if tokens.is_first[at]:
+            if tokens.starts_region[at]:
                 break
             if text[starts[at]].isalnum():
                 if not text[starts[at]].isupper() or text[starts[stop]] in ",;:":
-                    tokens.opens[at] = False
+                    tokens.starts_sentence[at] = False
                 break

@@ -16,8 +16,8 @@ from dsre_model.errors import DsreError
 WORD, PUNCTUATION, SENTENCE_END = range(3)
 
 _LONG_RUN = re.compile(r".{100}").match
-_MARKS = "[\"'(),.:;!?“”‘’]{0,4}"
-_MARKED_WORD = re.compile(f"({_MARKS})([A-Za-z]{{3,50}})((?:['’]s)?{_MARKS})").fullmatch
+_PUNCTUATION_RUN = "[\"'(),.:;!?“”‘’]{0,4}"
+_PUNCTUATED_WORD = re.compile(f"({_PUNCTUATION_RUN})([A-Za-z]{{3,50}})((?:['’]s)?{_PUNCTUATION_RUN})").fullmatch
 _ONLY_CASE = str.maketrans(string.ascii_letters, "q" * 26 + "Q" * 26)
 _WORDS_KEPT = 300_000
 
@@ -40,12 +40,12 @@ class Tokeniser(dict[str, tuple[str, ...]]):
         if len(self) >= _WORDS_KEPT:  # spaCy's vocabulary only ever grows, so it goes too
             self.clear()
             self.spacy = spacy_tokenizer(self.language)
-        self[word] = tokens = self._like_its_shape(word) or tuple([token.text for token in self.spacy(word)])
+        self[word] = tokens = self._tokens_from_shape(word) or tuple([token.text for token in self.spacy(word)])
         return tokens
 
-    def _like_its_shape(self, word: str) -> tuple[str, ...]:
+    def _tokens_from_shape(self, word: str) -> tuple[str, ...]:
         """Apart from their exceptions, the English rules see only the case of a word's first and last two letters."""
-        if self.language != "en" or not (match := _MARKED_WORD(word)):
+        if self.language != "en" or not (match := _PUNCTUATED_WORD(word)):
             return ()
         before, letters, after = match.groups()
         shape = (letters[0] + letters[-2:]).translate(_ONLY_CASE)
@@ -53,7 +53,7 @@ class Tokeniser(dict[str, tuple[str, ...]]):
             return ()
         return tuple([token.replace(shape, letters) for token in self[before + shape + after]])
 
-    def goes_by_word(self, text: str) -> bool:
+    def splits_by_word(self, text: str) -> bool:
         """Whether the text's tokens are those of its words, each taken alone."""
         return self.rules is not None and not (self.spaced_rules and self.spaced_rules.search(text))
 
@@ -61,7 +61,7 @@ class Tokeniser(dict[str, tuple[str, ...]]):
         return list(chain.from_iterable(map(self.__getitem__, text.split())))
 
     def tokens(self, text: str) -> list[str]:
-        if self.goes_by_word(text):
+        if self.splits_by_word(text):
             return self.word_by_word(text)
         return [token.text for token in self.spacy(" ".join(text.split())) if not token.text.isspace()]
 

@@ -13,7 +13,7 @@ from dsre_model.features.lists import concatenated_ranges
 
 NAMES = "names.parquet"
 
-_BEST_KNOWN_LEAD = 2  # times the facts of any other bearer
+_BEST_KNOWN_LEAD = 2  # the best-known entity needs this many times the facts of any other candidate
 _NAMES_AT_ONCE = 100_000
 
 
@@ -45,50 +45,52 @@ def write_names(names: pl.DataFrame, folder: Path) -> None:
     names.rechunk().write_parquet(folder / NAMES, row_group_size=1_000_000)  # the same bytes on any machine
 
 
-class Names:
+class Gazetteer:
     def __init__(self, table: pl.DataFrame, require_capital: bool) -> None:
         """From `name_table`. Entities are known by their row in `entities`."""
         self.require_capital = require_capital
         self.entities = table.select("id", "name", "type").unique("id", keep="first", maintain_order=True)
         numbers = self.entities.select("id").with_row_index("entity")
         self.table = table.join(numbers, on="id", maintain_order="left").select("folded", "entity", "has_capital")
-        sketches = pl.Series(_sketches(table["folded"]), dtype=pl.String).unique()
-        patterns = sketches.filter(sketches != "").sort().cast(pl.Binary)  # in order, they are added twice as fast
+        normalised = pl.Series(_normalised_names(table["folded"]), dtype=pl.String).unique()
+        patterns = normalised.filter(normalised != "").sort().cast(pl.Binary)  # in order, they are added twice as fast
         self.automaton = BytesAhoCorasick(patterns, implementation=Implementation.ContiguousNFA)
 
     def hits(self, characters: Characters) -> pl.DataFrame:
-        """The `start`, `end` and `entity` of every stretch that spells a name, whether or not it is whole tokens.
+        """The `start`, `end` and `entity` of every region that spells a name, whether or not it is whole tokens.
 
         A name that several entities share has a negative number in place of the entity.
         """
-        sketch = characters.sketch().encode()
-        found = self.automaton.find_matches_as_indexes(sketch, overlapping=True)
+        normalised = characters.normalised().encode()
+        found = self.automaton.find_matches_as_indexes(normalised, overlapping=True)
         in_bytes = np.fromiter(chain.from_iterable(found), np.int64, 3 * len(found)).reshape(-1, 3).T[1:]
-        continuing = np.flatnonzero(np.frombuffer(sketch, np.int8) < -64)  # the bytes that start no character
-        starts, ends = characters.from_sketch(in_bytes - continuing.searchsorted(in_bytes))
+        continuing = np.flatnonzero(np.frombuffer(normalised, np.int8) < -64)  # the bytes that start no character
+        starts, ends = characters.from_normalised(in_bytes - continuing.searchsorted(in_bytes))
         hits = pl.DataFrame({"start": starts, "end": ends}).filter(
             characters.paragraph_at(starts) == characters.paragraph_at(ends)
         )
         written = pl.Series(characters.slices(hits["start"].to_numpy(), hits["end"].to_numpy()), dtype=pl.String)
-        meant = hits.with_columns(written=written).join(self._meanings(written.unique()), on="written")
-        return meant.drop("written").sort("start", "end")
+        linked = hits.with_columns(written=written).join(self._link(written.unique()), on="written")
+        return linked.drop("written").sort("start", "end")
 
-    def _meanings(self, written: pl.Series) -> pl.DataFrame:
+    def _link(self, written: pl.Series) -> pl.DataFrame:
         """Case is ignored, but a name that starts with a capital needs one."""
         folded = pl.Series(map(fold, written), dtype=pl.String)
         firsts = self.table["folded"].search_sorted(folded, "left").to_numpy().astype(np.int64)
         counts = self.table["folded"].search_sorted(folded, "right").to_numpy() - firsts
-        bearers = self.table[concatenated_ranges(firsts, counts)].with_columns(
+        candidates = self.table[concatenated_ranges(firsts, counts)].with_columns(
             written=written.gather(np.repeat(np.arange(len(written)), counts)), row=np.repeat(firsts, counts)
         )
         if self.require_capital:
-            bearers = bearers.filter(~pl.col("has_capital") | pl.col("written").str.contains(r"^\p{Uppercase}"))
+            candidates = candidates.filter(~pl.col("has_capital") | pl.col("written").str.contains(r"^\p{Uppercase}"))
         entity = pl.when(pl.len() == 1).then(pl.col("entity").first()).otherwise(-1 - pl.col("row").first())
-        return bearers.group_by("written").agg(entity=entity)
+        return candidates.group_by("written").agg(entity=entity)
 
 
-def _sketches(names: pl.Series) -> Iterator[str]:
+def _normalised_names(names: pl.Series) -> Iterator[str]:
     for at in range(0, len(names), _NAMES_AT_ONCE):
         characters = Characters(names[at : at + _NAMES_AT_ONCE].to_list())
-        sketch = characters.sketch()
-        yield from (sketch[a:b].strip(" ") for a, b in pairwise(characters.to_sketch(characters.starts).tolist()))
+        normalised = characters.normalised()
+        yield from (
+            normalised[a:b].strip(" ") for a, b in pairwise(characters.to_normalised(characters.starts).tolist())
+        )

@@ -8,22 +8,24 @@ from dsre_model.features.lists import concatenated_ranges
 _SIDE = ("entity", "start", "end", "char_start", "char_end")
 
 
-def closest_pairs(occurrences: pl.DataFrame) -> pl.DataFrame:
-    """A row for each sentence and ordered pair, from the occurrences that `spans.closest` would choose.
+def closest_pairs(spans: pl.DataFrame) -> pl.DataFrame:
+    """A row for each sentence and ordered pair, from the spans that `spans.closest` would choose.
 
-    The later one's entity never stands between them, so only such pairs of occurrences are compared.
+    The later one's entity never stands between them, so only such pairs of spans are compared.
     """
-    numbered = occurrences.with_row_index("at").with_columns(pl.col("at").cast(pl.Int64))
+    numbered = spans.with_row_index("at").with_columns(pl.col("at").cast(pl.Int64))
     since = pl.col("at").shift().over("sentence", "entity") + 1
     at, since = numbered.select("at", since=since.fill_null(pl.col("at").first().over("sentence"))).to_numpy().T
-    sides = [occurrences[concatenated_ranges(since, at - since)], occurrences[np.repeat(at, at - since)]]
+    sides = [spans[concatenated_ranges(since, at - since)], spans[np.repeat(at, at - since)]]
     earlier, later = (
         side.select(pl.col(_SIDE).name.prefix(f"{name}_")) for side, name in zip(sides, ("head", "tail"), strict=True)
     )
-    ends = ("head_entity", "tail_entity")
+    entity_columns = ("head_entity", "tail_entity")
     forward = (
         earlier.hstack(later)
-        .with_columns(sides[0]["sentence"], low=pl.min_horizontal(ends), high=pl.max_horizontal(ends))
+        .with_columns(
+            sides[0]["sentence"], low=pl.min_horizontal(entity_columns), high=pl.max_horizontal(entity_columns)
+        )
         .sort("sentence", pl.col("tail_start") - pl.col("head_end"), "head_start")
         .unique(["sentence", "low", "high"], keep="first", maintain_order=True)
         .drop("low", "high")

@@ -1,4 +1,4 @@
-"""Which stretches of a text are worth tokenising: runs of whole sentences that may hold two names."""
+"""Which regions of a text are worth tokenising: runs of whole sentences that may hold two names."""
 
 import numpy as np
 import polars as pl
@@ -7,21 +7,27 @@ from dsre.tasks.text.characters import Characters
 from dsre.tasks.text.language import Tokeniser
 
 
-def promising(characters: Characters, hits: pl.DataFrame, tokeniser: Tokeniser) -> tuple[np.ndarray, np.ndarray]:
-    """The stretches' starts and ends."""
+def candidate_regions(
+    characters: Characters, hits: pl.DataFrame, tokeniser: Tokeniser
+) -> tuple[np.ndarray, np.ndarray]:
+    """The regions' starts and ends."""
     paragraphs = _with_two_names(characters.starts, hits)
-    divisible = [at for at in paragraphs.tolist() if tokeniser.goes_by_word(characters.paragraphs[at])]
-    bounds = np.sort(np.concatenate([characters.starts, _sure_starts(characters, divisible, hits, tokeniser)]))
+    divisible = [at for at in paragraphs.tolist() if tokeniser.splits_by_word(characters.paragraphs[at])]
+    bounds = np.sort(
+        np.concatenate([characters.starts, _certain_sentence_starts(characters, divisible, hits, tokeniser)])
+    )
     kept = _with_two_names(bounds, hits)
     return bounds[kept], bounds[kept + 1]
 
 
 def _with_two_names(bounds: np.ndarray, hits: pl.DataFrame) -> np.ndarray:
-    stretches, entities = bounds.searchsorted(hits["start"].to_numpy(), "right") - 1, hits["entity"].to_numpy()
-    return np.unique(stretches[1:][(stretches[1:] == stretches[:-1]) & (entities[1:] != entities[:-1])])
+    regions, entities = bounds.searchsorted(hits["start"].to_numpy(), "right") - 1, hits["entity"].to_numpy()
+    return np.unique(regions[1:][(regions[1:] == regions[:-1]) & (entities[1:] != entities[:-1])])
 
 
-def _sure_starts(characters: Characters, paragraphs: list[int], hits: pl.DataFrame, tokeniser: Tokeniser) -> np.ndarray:
+def _certain_sentence_starts(
+    characters: Characters, paragraphs: list[int], hits: pl.DataFrame, tokeniser: Tokeniser
+) -> np.ndarray:
     """Where a sentence starts whatever the rest says: at a capital after a word whose last token is a full stop."""
     stops = np.flatnonzero(characters.codes[:-2] == ord("."))
     stops = stops[characters.is_space[stops + 1] & np.isin(characters.paragraph_at(stops), paragraphs)]

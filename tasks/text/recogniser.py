@@ -7,7 +7,7 @@ from typing import Any
 
 from dsre.storage.workspace import folder_digests
 from dsre.tasks.text.characters import fold
-from dsre.tasks.text.finder import Stranger
+from dsre.tasks.text.finder import NerSpan
 from dsre.tasks.text.passages import Passage
 from dsre.tasks.text.reader import Recogniser
 from dsre_model.errors import DsreError
@@ -20,14 +20,14 @@ def load_recogniser(folder: Path, types: Mapping[str, str]) -> Recogniser:
     """`types` has the labels to keep, each with the KB's type for it."""
     nlp = _pipeline(folder, str(folder_digests(folder)))
 
-    def recognise(passages: Sequence[Passage]) -> list[Stranger]:
+    def recognise(passages: Sequence[Passage]) -> list[NerSpan]:
         docs = nlp.pipe((passage.text for passage in passages), batch_size=32)
-        return [each for number, doc in enumerate(docs) for each in strangers(doc.ents, types, number)]
+        return [each for number, doc in enumerate(docs) for each in to_ner_spans(doc.ents, types, number)]
 
     return recognise
 
 
-def strangers(entities: Iterable[Any], types: Mapping[str, str], paragraph: int, offset: int = 0) -> list[Stranger]:
+def to_ner_spans(entities: Iterable[Any], types: Mapping[str, str], paragraph: int, offset: int = 0) -> list[NerSpan]:
     """From spaCy's spans. `offset` is where their paragraph starts in their Doc."""
     found = []
     for span in entities:
@@ -37,7 +37,7 @@ def strangers(entities: Iterable[Any], types: Mapping[str, str], paragraph: int,
                 span.start_char + len(span.text.rstrip()),
             )
             entity_id = span.kb_id_ if span.kb_id_ not in ("", "NIL") else NEW + fold(name)
-            found.append(Stranger(paragraph, start - offset, end - offset, entity_id, name, types[span.label_]))
+            found.append(NerSpan(paragraph, start - offset, end - offset, entity_id, name, types[span.label_]))
     return found
 
 

@@ -13,7 +13,7 @@ _LETTER = r"[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 
 
 def closest(heads: Sequence[Span], tails: Sequence[Span]) -> tuple[Span, Span] | None:
-    """The two occurrences with the least between them, and of those the first. Overlapping ones are a last resort."""
+    """The two find_spans with the least between them, and of those the first. Overlapping ones are a last resort."""
 
     def order(pair: tuple[Span, Span]) -> tuple[bool, int, int]:
         (start, end), (later_start, _) = sorted(pair)
@@ -30,7 +30,7 @@ def _next_after(spans: Sequence[Span], others: Sequence[Span]) -> list[tuple[Spa
     return [(span, others[at]) for span in spans if (at := bisect_left(others, (span[1], 0))) < len(others)]
 
 
-def occurrences(name: str, text: str) -> list[Span]:
+def find_spans(name: str, text: str) -> list[Span]:
     """Where the name stands as whole words: exactly, or failing that in any case and with spaces for underscores."""
     exact, at = [], text.find(name) if name else -1
     while at >= 0:

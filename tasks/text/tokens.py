@@ -1,4 +1,4 @@
-"""The tokens of many stretches of text as columns, with the starts of their sentences."""
+"""The tokens of many regions of text as columns, with the starts of their sentences."""
 
 from dataclasses import dataclass
 
@@ -16,10 +16,10 @@ class Tokens:
     texts: pa.Array
     starts: np.ndarray  # characters
     ends: np.ndarray
-    is_first: np.ndarray  # of its stretch
-    opens: np.ndarray  # a sentence
+    starts_region: np.ndarray  # of its region
+    starts_sentence: np.ndarray  # a sentence
 
-    def with_stops_apart(self, tokens: np.ndarray) -> "Tokens":
+    def with_full_stops_split(self, tokens: np.ndarray) -> "Tokens":
         """These tokens end in a full stop, which becomes a token of its own."""
         count, after = len(self.starts), tokens + 1
         if not len(tokens):
@@ -31,8 +31,8 @@ class Tokens:
             pa.concat_arrays([self.texts, pa.array(["."]), shortened]).take(np.insert(order, after, count)),
             np.insert(self.starts, after, ends[tokens]),
             np.insert(ends, after, self.ends[tokens]),
-            np.insert(self.is_first, after, False),
-            np.insert(self.opens, after, False),
+            np.insert(self.starts_region, after, False),
+            np.insert(self.starts_sentence, after, False),
         )
 
 
@@ -49,15 +49,15 @@ def tokenise(characters: Characters, starts: np.ndarray, ends: np.ndarray, token
     bounds = offsets_of(widths[which])
     assert bounds[-1] == len(written), "spaCy's tokenizers keep every character"
 
-    is_first = np.zeros(len(texts) + 1, bool)
-    is_first[offsets] = True
-    opens = _sentence_starts(np.fromiter(map(tokeniser.kind, words), np.int8)[which], is_first[:-1])
-    return Tokens(texts, written[bounds[:-1]], written[bounds[1:] - 1] + 1, is_first[:-1], opens)
+    starts_region = np.zeros(len(texts) + 1, bool)
+    starts_region[offsets] = True
+    starts_sentence = _sentence_starts(np.fromiter(map(tokeniser.kind, words), np.int8)[which], starts_region[:-1])
+    return Tokens(texts, written[bounds[:-1]], written[bounds[1:] - 1] + 1, starts_region[:-1], starts_sentence)
 
 
-def _sentence_starts(kinds: np.ndarray, is_first: np.ndarray) -> np.ndarray:
+def _sentence_starts(kinds: np.ndarray, starts_region: np.ndarray) -> np.ndarray:
     """spaCy's sentencizer on arrays: after a mark that ends sentences, the next starts at the first word."""
-    telling = np.flatnonzero((kinds != PUNCTUATION) | is_first)
-    opens = is_first.copy()
-    opens[telling[1:][(kinds[telling[:-1]] == SENTENCE_END) & (kinds[telling[1:]] == WORD)]] = True
-    return opens
+    deciding = np.flatnonzero((kinds != PUNCTUATION) | starts_region)
+    starts_sentence = starts_region.copy()
+    starts_sentence[deciding[1:][(kinds[deciding[:-1]] == SENTENCE_END) & (kinds[deciding[1:]] == WORD)]] = True
+    return starts_sentence

@@ -45,11 +45,11 @@ def train(
     fold: tuple[int, int] | None,
 ) -> None:
     """With `fold`, that part of train validates in place of val. `pretrained` is the output of that stage."""
-    bags = _folded(read_table(train_bags), *fold) if fold else (read_table(train_bags), read_table(val_bags))
+    bags = _split_at_fold(read_table(train_bags), *fold) if fold else (read_table(train_bags), read_table(val_bags))
     device = _device(settings)
     if pretrained:
         settings = replace(cast(NetworkSettings, settings), transformer=str(pretrained))
-    with _turn_on(device):
+    with _gpu_lock(device):
         model = Model.untrained(WordFeaturiser.load(vocabulary), np.load(embeddings), read_json(relations), settings)
         history = model.fit(
             *bags,
@@ -73,7 +73,7 @@ def train(
     write_json(output / HISTORY, {"device": device, "metrics": metrics, "epochs": epochs})
 
 
-def _folded(bags: pa.Table, number: int, parts: int) -> tuple[pa.Table, pa.Table]:
+def _split_at_fold(bags: pa.Table, number: int, parts: int) -> tuple[pa.Table, pa.Table]:
     import polars as pl
 
     from dsre.tasks.data.splits import pair_draws
@@ -92,7 +92,7 @@ def _device(settings: Settings) -> str:
     return choose_device(settings.wanted_device).type
 
 
-def _turn_on(device: str) -> AbstractContextManager[object]:
+def _gpu_lock(device: str) -> AbstractContextManager[object]:
     """One GPU serves one of this user's trainings at a time, whichever process or run they are in."""
     if device != "cuda":
         return nullcontext()

@@ -159,7 +159,7 @@ def test_spans_cover_their_names_and_splits_share_no_pair(run, write, seed):
     assert sum(map(len, pairs)) == len(unordered_pairs(mentions))
 
 
-def test_names_never_to_match_and_the_best_known_bearer(run, write):
+def test_names_never_to_match_and_the_best_known_candidate(run, write):
     entities = write("entities.csv", "id,name\n1,Li\n2,Marr\n3,Marr\n4,May\n5,Otto\n6,Otto\n")
     kb, corpus = write("kb.csv", "1,r,2\n5,r,2\n3,r,6\n4,r,1\n"), write("a.txt", "In May, Li met Otto in Marr.")
     assert set(run(kb, corpus, entities=entities).mentions["head_id"]) == {"1", "4"}

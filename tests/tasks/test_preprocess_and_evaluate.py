@@ -125,7 +125,7 @@ def test_hits_are_averaged_over_the_rare_relations(tmp_path):
     scores = np.array([-np.arange(18.0), np.arange(18.0)])  # r1 is the first pair's best, and the second's worst
     stated = [(0, "r1"), (1, "r1"), (0, "r12"), (0, "r2"), (0, "r3"), (0, "only_test")]
     facts = pa.Table.from_pylist([{"head_id": f"h00{n}", "relation": r, "tail_id": f"t00{n}"} for n, r in stated])
-    HeldOut(bags, facts, relations, {"r1": 99, "r12": 5, "r2": 100, "r3": 200}).write_figures(scores, {}, tmp_path)
+    HeldOut(bags, facts, relations, {"r1": 99, "r12": 5, "r2": 100, "r3": 200}).write_metrics(scores, {}, tmp_path)
     metrics = read_json(tmp_path / "metrics.json")
     assert metrics["hits_at_10_under_100"] == pytest.approx((0.5 + 0 + 0) / 3)
     assert metrics["hits_at_15_under_100"] == pytest.approx((0.5 + 1 + 0) / 3)
