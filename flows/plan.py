@@ -1,4 +1,4 @@
-"""What a run is asked to do, checked before anything slow is imported or started."""
+"""Work out and check what a run is asked to do, before anything slow is imported or started."""
 
 import os
 from collections.abc import Callable
@@ -21,6 +21,8 @@ NO_SCHEDULE = "off"  # as `dsre up --schedule` takes it
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan lists what one run must train and evaluate."""
+
     config: Config
     trainings: dict[str, Training]
     evaluates: bool
@@ -44,6 +46,7 @@ def config_path(config: str | None, demo: bool) -> Path | None:
 
 
 def no_config() -> DsreError:
+    """Return the error for a folder that has no config."""
     return DsreError(
         f"There is no {DEFAULT_CONFIG} in {Path.cwd()}.\n"
         "Run this in your project's folder, or give its config. `dsre init` writes one."
@@ -111,7 +114,7 @@ def _notes(config: Config, trainings: dict[str, Training]) -> list[str]:
 
 
 def _prediction_files(predictions: Names) -> dict[str, Path]:
-    """A file's name holds a dot or a slash, so it is never a model's too."""
+    """Return other systems' prediction files by name. A name has a dot or a slash, so it is never a model's."""
     typed = [predictions] if isinstance(predictions, str) else predictions or []
     files = {name: Path(name).expanduser().absolute() for name in typed}
     for path in files.values():
@@ -123,7 +126,7 @@ def _prediction_files(predictions: Names) -> dict[str, Path]:
 
 
 def with_dataset(config: Config, download: Callable[[str, str], Path] = fetch) -> Config:
-    """With the files of its `dataset` filled in, after downloading them if need be."""
+    """Return the config with the files of its `dataset` filled in, after downloading them if need be."""
     data = config.data
     if not data.dataset:
         return config

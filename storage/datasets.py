@@ -1,4 +1,4 @@
-"""Benchmarks by name: downloaded once, verified and cached. Or a folder that already holds such files."""
+"""Download, verify and cache a benchmark by name, or find the files of a folder that already holds one."""
 
 import re
 from pathlib import Path
@@ -16,7 +16,7 @@ from dsre_model.schema import FORMAT_VERSION
 
 OPENNRE_URL = "https://thunlp.oss-cn-qingdao.aliyuncs.com/opennre/benchmark"
 
-# Each file's rows, where they are published. Checksums are not.
+# No checksums are published, so a file is checked by its count of rows, where that is known.
 BENCHMARKS: dict[str, dict[str, int | None]] = {
     "nyt10": {"rel2id.json": None, "test.txt": 172_448, "train.txt": 522_611},
     "nyt10m": dict.fromkeys(["rel2id.json", "test.txt", "val.txt", "train.txt"]),
@@ -28,7 +28,7 @@ _TIMEOUT = 60  # seconds of silence
 
 
 def files_in(folder: Path) -> dict[str, Path]:
-    """By setting: files with names such as nyt10_train.txt, dev.tsv.gz and relation2id.txt."""
+    """Return a folder's files by their setting under [data], from names such as nyt10_train.txt and dev.tsv.gz."""
     files = {}
     for role, words in _ROLES.items():
         pattern = re.compile(rf"(\w[\w-]*[_-])?({words})\.(txt|tsv|jsonl?)(\.(gz|bz2|xz|zst))?", re.IGNORECASE)
@@ -45,7 +45,7 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 
 def fetch(name: str, base_url: str) -> Path:
-    """The benchmark's folder in the user's cache. It is downloaded again if a file no longer has its recorded hash."""
+    """Return the benchmark's folder in the user's cache, after downloading it if a file is missing or changed."""
     base_url, credentials = split_credentials(base_url)
     folder, url = user_cache_path("dsre") / name, f"{base_url.rstrip('/')}/{name}"
     try:

@@ -1,4 +1,4 @@
-"""The synthetic demo: an invented world, an incomplete KB of it, and articles about it.
+"""Generate the synthetic demo: an invented world, an incomplete KB of it, and articles about it.
 
 It has the troubles of real data. Many sentences about a related pair say nothing of the relation, most pairs are
 unrelated, some sentences only seem to state a fact, and relations overlap: a founder usually works for the company.
@@ -143,7 +143,7 @@ def _sentences(rng: random.Random, names: dict[str, list[str]], facts: list[Fact
 
 
 def states(sentence: str, head: str, relation: str, tail: str) -> bool:
-    """Whether a sentence of the demo says this of the pair: the truth that distant labels only guess at."""
+    """Tell whether a sentence of the demo really states this fact, which its distant label only guesses."""
 
     def fits(templates: str) -> bool:
         orders = [(head, tail), (tail, head)] if relation == "married_to" else [(head, tail)]

@@ -1,4 +1,4 @@
-"""The configs that `dsre init` writes."""
+"""This package holds the configs that `dsre init` writes."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -9,6 +9,7 @@ TEMPLATES = ("default", "freebase-nyt")
 
 
 def write_template(name: str, path: Path) -> None:
+    """Write the named template to a path that does not exist yet."""
     if name.lower() not in TEMPLATES:
         raise DsreError(f"There is no template called {name!r}.\nChoose from {', '.join(TEMPLATES)}.")
     try:

@@ -1,1 +1,1 @@
-"""The readers of the user's files."""
+"""These modules read the user's files."""

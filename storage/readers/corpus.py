@@ -1,4 +1,4 @@
-"""Corpora, read as a stream: plain text, WikiExtractor output, rows of JSON or of a table, and NITF."""
+"""Read a corpus as a stream: plain text, WikiExtractor output, rows of JSON or of a table, or NITF."""
 
 import html
 import re
@@ -39,6 +39,8 @@ _key = lru_cache(maxsize=1000)(header_key)
 
 @dataclass(frozen=True)
 class CorpusFormat:
+    """These settings say how to read a corpus's files."""
+
     encoding: str = "utf-8"
     headers: Mapping[str, str] = field(default_factory=dict)
     date_format: str | None = None
@@ -46,7 +48,7 @@ class CorpusFormat:
 
 
 def read_documents(name: str, path: Path, form: CorpusFormat, drops: Drops) -> Iterator[Document]:
-    """`name` stands for the file in places, and in the ids that it doesn't give."""
+    """Yield a corpus file's documents. `name` stands for the file in messages, and in ids that the file lacks."""
     suffix, columns = format_suffix(path), _COLUMNS.named(form.headers)
     if suffix in _OTHER_FORMATS:
         raise DsreError(
@@ -67,7 +69,7 @@ def read_documents(name: str, path: Path, form: CorpusFormat, drops: Drops) -> I
 
 
 def _wikiextractor(name: str, path: Path, encoding: str) -> Iterator[Document]:
-    """There, each line is a paragraph."""
+    """Yield the articles of a WikiExtractor file, in which each line is a paragraph."""
     remedy = 'Each article starts with a line <doc id="..."> and ends with a line </doc>. Is the file whole?'
     document_id, opened_at, size = None, 0, 0
     lines: list[tuple[int, str]] = []

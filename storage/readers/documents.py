@@ -1,4 +1,4 @@
-"""Documents, and cutting their text into paragraphs of a bounded size."""
+"""Define documents, and split their text into paragraphs of a bounded size."""
 
 import io
 import re
@@ -7,17 +7,21 @@ from datetime import date
 from typing import NamedTuple
 
 _LONGEST_PARAGRAPH = 10_000  # characters; some of spaCy's tokenizers refuse much more
-# Where a longer one is pattern, best first. A mark after five small letters is hardly ever an abbreviation's.
+# A longer one ends at the first of these that matches. Five small letters and a stop are hardly ever an abbreviation.
 _BREAKS = [re.compile(f"(?s).*(?:{end})") for end in (r"[^\W_A-Z]{5}[.!?]\s|[。！？]", r"[.!?।]\s", r"\s", ".")]
 
 
 class Paragraph(NamedTuple):
+    """A paragraph is a piece of a document's text, with where it starts."""
+
     start: int  # in its document
     line: int  # in its file, or 0 where the document is a part of a line or row
     text: str
 
 
 class Document(NamedTuple):
+    """A document is one article, row or file of a corpus. Its `place` says where it is, in words for a message."""
+
     id: str
     date: date | None
     place: str
@@ -29,7 +33,7 @@ def paragraphs_of_text(text: str, per_line: bool) -> Iterator[Paragraph]:
 
 
 def paragraphs_of_lines(lines: Iterable[tuple[int, str]], per_line: bool) -> Iterator[Paragraph]:
-    """An empty line ends a paragraph, since text may be wrapped. With `per_line`, every line does."""
+    """Yield the paragraphs of numbered lines. An empty line ends a paragraph, or every line does with `per_line`."""
     start, first, text = 0, 0, ""
     for number, line in lines:
         if not text:

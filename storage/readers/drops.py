@@ -1,4 +1,4 @@
-"""Counts of what an input held and gave nothing, each with its reason and where it was."""
+"""Count what was dropped from an input, for the report."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -9,6 +9,8 @@ _EXAMPLES_KEPT = 1000
 
 
 class Drops:
+    """This counts dropped items by reason, and keeps the first examples of each."""
+
     def __init__(self, saved: Mapping[str, Mapping[str, Any]] | None = None) -> None:
         self.counts: Counter[str] = Counter()
         self.examples: dict[str, list[str]] = defaultdict(list)
@@ -24,4 +26,5 @@ class Drops:
         self.count(reason, 1, [example])
 
     def saved(self) -> dict[str, dict[str, Any]]:
+        """Return the counts and examples as JSON data, which the constructor takes back."""
         return {reason: {"count": count, "examples": self.examples[reason]} for reason, count in self.counts.items()}

@@ -1,4 +1,4 @@
-"""Finding and opening the user's files, compressed or not."""
+"""Find and open the user's files, compressed or not."""
 
 import glob
 import io
@@ -20,17 +20,17 @@ _UNREAD = {".zip": "Unpack it", ".7z": "Unpack it", ".xls": "Save it as .xlsx", 
 
 
 def malformed(path: Path, place: int | str, cause: str, remedy: str) -> DsreError:
-    """`place` is a line's number, or the words for a place in a file that has no lines."""
+    """Return the error for a mistake in a file. `place` is a line's number, or words such as "row 3"."""
     return DsreError(f"{path}, {f'line {place}' if isinstance(place, int) else place}: {cause}\n{remedy}")
 
 
 def format_suffix(path: PurePath) -> str:
-    """`.tsv` for `facts.TSV.gz`."""
+    """Return the suffix that tells the format, such as `.tsv` for `facts.TSV.gz`."""
     return (path.with_suffix("") if path.suffix.lower() in _COMPRESSIONS else path).suffix.lower()
 
 
 def find_files(entries: Sequence[str], base: Path, other_inputs: Sequence[Path] = ()) -> dict[str, Path]:
-    """The files behind paths, folders and globs, by their names from `base`.
+    """Return the files behind paths, folders and globs, by their names relative to `base`.
 
     Folders and globs leave out what is surely no corpus: hidden files, configs, the other inputs and workspaces.
     """
@@ -66,7 +66,7 @@ def _in_workspace(folder: Path, base: Path) -> bool:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Around a library that reads the file, since each has error classes of its own."""
+    """Turn whatever a library raises while it reads the file into a DsreError that names the file."""
     if remedy := _UNREAD.get(path.suffix.lower()):
         raise DsreError(f"{path} is a {path.suffix} file, which dsre does not read.\n{remedy}.")
     try:
@@ -80,12 +80,14 @@ def reading(path: Path) -> Iterator[None]:
 
 @contextmanager
 def decompressed(stream: IO[bytes], expansion: Expansion) -> Iterator[IO[bytes]]:
+    """Open a stream's content, and count it against the limit on expansion if it is compressed."""
     with xopen(stream, "rb", threads=0) as plain:
         yield stream if plain is stream else io.BufferedReader(Metered(plain, expansion), 1 << 16)
 
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[tuple[IO[bytes], Expansion]]:
+    """Open a file as decompressed bytes, with the `Expansion` that limits them."""
     with reading(path), path.open("rb") as packed:
         expansion = Expansion(path, packed.tell)
         with decompressed(packed, expansion) as plain:
@@ -94,6 +96,7 @@ def unpacked(path: Path) -> Iterator[tuple[IO[bytes], Expansion]]:
 
 @contextmanager
 def decoded(path: Path, stream: IO[bytes], encoding: str) -> Iterator[IO[str]]:
+    """Open a stream as text, and explain a wrong encoding."""
     try:
         yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
     except UnicodeError as error:
@@ -105,11 +108,13 @@ def decoded(path: Path, stream: IO[bytes], encoding: str) -> Iterator[IO[str]]:
 
 @contextmanager
 def opened(path: Path, encoding: str) -> Iterator[IO[str]]:
+    """Open a file as text, compressed or not."""
     with unpacked(path) as (plain, _), decoded(path, plain, encoding) as text:
         yield text
 
 
 def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+    """Yield each line with its number, from 1, and refuse a line that is too long to hold."""
     with opened(path, encoding) as file:
         for number, line in enumerate(iter(partial(file.readline, LONGEST_RECORD + 1), ""), 1):
             if len(line) > LONGEST_RECORD:
@@ -118,11 +123,12 @@ def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
 
 
 def filled_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+    """Yield each line that is not blank, with its number."""
     return ((number, line) for number, line in numbered_lines(path, encoding) if not line.isspace())
 
 
 def beginning(path: Path, encoding: str) -> str:
-    """Enough of the text to tell its format, from its first character that is not a space."""
+    """Return enough of the file's text to tell its format, from the first character that is not a space."""
     with opened(path, encoding) as file:
         start = next(filter(None, map(str.lstrip, iter(partial(file.read, 4096), ""))), "")
         return start + file.read(4096)

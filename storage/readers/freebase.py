@@ -1,4 +1,4 @@
-"""The Freebase dump, in N-Triples. It is far larger than memory, so one pass keeps only what is asked for."""
+"""Read the Freebase dump's N-Triples. It is far larger than memory, so one pass keeps only what is asked for."""
 
 import re
 from collections import Counter
@@ -36,12 +36,15 @@ _BROKEN = "lines of the dump that are not triples"
 
 @dataclass(frozen=True)
 class Dump:
+    """This holds what was kept of a dump."""
+
     facts: pl.DataFrame  # mediators are among their heads and tails
     entities: pl.DataFrame  # those of the facts that have a name in the language
     mediators: pl.Series  # those that have no name in any
 
 
 def is_dump(path: Path, encoding: str) -> bool:
+    """Tell by its suffix or its first lines whether a KB file is N-Triples."""
     suffix = format_suffix(path)
     if suffix in (".parquet", ".xlsx", ".xlsm"):
         return False
@@ -49,7 +52,7 @@ def is_dump(path: Path, encoding: str) -> bool:
 
 
 def slashed(name: str) -> str:
-    """A property or type as Freebase's users write it. The dump has dots."""
+    """Return a property or type as Freebase's users write it, with slashes where the dump has dots."""
     return "/" + name.strip().removeprefix(_NAMESPACE).strip("/").replace(".", "/").lower()
 
 
@@ -67,7 +70,7 @@ def read_dump(
     read: Counter[str],
     drops: Drops,
 ) -> Dump:
-    """With no `properties`, all that join two topics are kept."""
+    """Read the facts of these properties, and their entities. With no `properties`, keep all that join two topics."""
     wanted, kinds = _dotted(properties), _dotted(types)
     pattern = "|".join(f"/ns/{pl.escape_regex(name)}>" for name in (*wanted, *kinds, _NAME, _ALIAS)) if wanted else "."
     blocks = (_worth_parsing(lines, pattern) for lines in _blocks(path, encoding, read))
@@ -115,14 +118,14 @@ def _blocks(path: Path, encoding: str, read: Counter[str]) -> Iterator[pl.DataFr
 
 
 def _worth_parsing(lines: pl.DataFrame, pattern: str) -> pl.DataFrame:
-    """Those with one of the pattern, and those that may be broken."""
+    """Return the lines that match the pattern, and those that may be broken."""
     text = pl.col("text")
     is_plain = text.str.starts_with("<") & text.str.ends_with(".")
     return lines.filter(text != "", text.str.contains(pattern) | ~is_plain)
 
 
 def _triples(path: Path, lines: pl.DataFrame, drops: Drops) -> pl.DataFrame:
-    """The real dump has broken lines, so those are listed and passed."""
+    """Parse the lines into triples. The real dump has broken lines, so those are reported and skipped."""
     text = pl.col("text")
     lines = lines.with_columns(text.str.strip_chars().str.replace(r'(\.)\s*#[^">]*$', "$1"))
     lines = lines.filter(text != "", ~text.str.starts_with("#"))
@@ -154,7 +157,7 @@ def _facts(path: Path, triples: pl.DataFrame, wanted: list[str], drops: Drops) -
 
 
 def _descriptions(triples: pl.DataFrame, language: str, kinds: list[str]) -> pl.DataFrame:
-    """Names, aliases and types. A name in another language leaves just the sign that there is one."""
+    """Return the names, aliases and types. A name in another language is kept as a null, to show that there is one."""
     predicate, tag = pl.col("predicate"), pl.col("language").str.to_lowercase()
     is_name = predicate.is_in([_NAME, _ALIAS]) & pl.col("literal").is_not_null()
     in_language = tag.is_null() | (tag == language) | tag.str.starts_with(f"{language}-")
@@ -167,7 +170,7 @@ def _descriptions(triples: pl.DataFrame, language: str, kinds: list[str]) -> pl.
 
 
 def _entities(described: pl.DataFrame, kinds: list[str]) -> pl.DataFrame:
-    """An entity's type is the first of `kinds` that it has."""
+    """Return each entity's name, aliases and type. Its type is the first of `kinds` that it has."""
     described = described.drop_nulls("value")
     names = described.filter(pl.col("predicate") != _TYPE)
     names = names.with_columns(value=pl.Series([tidy(_unescaped(value)) for value in names["value"]], dtype=pl.String))

@@ -1,4 +1,4 @@
-"""The cells of a delimited file, a workbook or a Parquet file, all as text."""
+"""Read the cells of a delimited file, a workbook or a Parquet file, all as text."""
 
 import csv
 import re
@@ -29,7 +29,7 @@ Rows = Iterator[tuple[int, list[str]]]
 
 
 class Grid(NamedTuple):
-    """One way to read a file as rows: a sheet, or its text cut at one of the separators."""
+    """A grid is one way to read a file as rows: one of its sheets, or its text split at one separator."""
 
     unit: str  # what a row's number counts, in messages
     separator: str
@@ -38,6 +38,7 @@ class Grid(NamedTuple):
 
 
 def grids(path: Path, encoding: str) -> list[Grid]:
+    """Return every way to read the file as rows, for the caller to choose from by their headers."""
     if format_suffix(path) == ".parquet":
         return [_grid("row", partial(_parquet_rows, path))]
     if format_suffix(path) in (".xlsx", ".xlsm"):
@@ -62,7 +63,7 @@ def _grid(unit: str, rows: Callable[[], Rows]) -> Grid:
 
 
 def unquoted(cell: str) -> str:
-    """Spreadsheets do quote tab-separated values, and then it is the whole cell."""
+    """Remove the quotes around a whole cell, which spreadsheets write even in tab-separated files."""
     return match[1].replace('""', '"') if cell[:1] == '"' and (match := _QUOTED.fullmatch(cell)) else cell
 
 
@@ -83,7 +84,10 @@ def _delimited(path: Path, encoding: str, separator: str, skip: int) -> Rows:
 
 
 def _tab_separated(path: Path, lines: Iterator[tuple[int, str]]) -> Rows:
-    """Most programs write these without quoting, so a quote opens a value only if one closes it before a tab."""
+    """Yield the rows of a tab-separated file.
+
+    Most programs write these without quoting, so a quote opens a value only if another closes it before a tab.
+    """
     for number, line in lines:
         if '"' in line:
             parts, size, is_open = [line], 0, _ENDS_OPEN.search(line)
@@ -112,7 +116,7 @@ def _quoted(path: Path, lines: Iterator[tuple[int, str]], separator: str, first:
 
 
 def _parquet_rows(path: Path) -> Rows:
-    """The header is row 0."""
+    """Yield the rows of a Parquet file, with the column names as row 0."""
     import pyarrow.parquet as pq
 
     with reading(path), pq.ParquetFile(path) as file:
@@ -122,7 +126,10 @@ def _parquet_rows(path: Path) -> Rows:
 
 
 def _parquet_values(path: Path, file: Any) -> Iterator[tuple[object, ...]]:
-    """A value is stored once however many rows have it, so each row may be as large as its whole group."""
+    """Yield each row's values, in batches small enough for the worst case.
+
+    Parquet stores a repeated value once, so each row may be as large as its whole row group.
+    """
     size = path.stat().st_size
     largest = max([1, *(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))])
     check_expansion(path, size, largest)

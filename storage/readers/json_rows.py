@@ -1,4 +1,4 @@
-"""JSON Lines, or one JSON array, read an object at a time."""
+"""Read JSON Lines, or one JSON array, an object at a time."""
 
 import json
 import re
@@ -14,14 +14,14 @@ _REMEDY = "Give JSON Lines, or one whole JSON array of objects."
 
 
 def json_rows(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
-    """Each row's place and its JSON text."""
+    """Yield each row's place and its JSON text."""
     if beginning(path, encoding).startswith("["):
         return _array_items(path, encoding)
     return ((f"line {number}", line) for number, line in filled_lines(path, encoding))
 
 
 def _array_items(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
-    """An array is often one line of hundreds of megabytes, so it is read in blocks and its items are numbered."""
+    """Yield an array's objects. It is often one huge line, so it is read in blocks and its items are numbered."""
     decode = json.JSONDecoder(parse_int=str).raw_decode
     text, at, line, items, expected = "", 0, 1, 0, "["
     with opened(path, encoding) as file:

@@ -1,4 +1,4 @@
-"""A knowledge base as tables: facts, long or wide, and optionally entities."""
+"""Read a knowledge base from tables: its facts, in long or wide form, and optionally its entities."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -34,12 +34,13 @@ _ENTITY_COLUMNS = Columns(
 
 
 def check_fact_count(path: Path, count: int) -> None:
+    """Refuse a KB with more facts than the limit."""
     if count > MOST_FACTS:
         raise DsreError(f"{path} gives over {MOST_FACTS:,} facts.\nChoose fewer `relations` under [kb].")
 
 
 def read_facts(path: Path, encoding: str, headers: Mapping[str, str]) -> pl.DataFrame:
-    """Every row's fact and place. A row whose relation is NA states none."""
+    """Return each row's fact and place, skipping the rows whose relation is NA."""
     rows = (
         (tidy(head), relation, tidy(tail), place)
         for place, (head, typed, tail) in read_rows(path, encoding, FACT_COLUMNS.named(headers))
@@ -51,7 +52,7 @@ def read_facts(path: Path, encoding: str, headers: Mapping[str, str]) -> pl.Data
 def read_wide_facts(
     path: Path, encoding: str, entity_column: str, relations: Sequence[str], separators: str
 ) -> pl.DataFrame:
-    """A row for each head, and a column of tails for each relation."""
+    """Return the facts of a table that has a row for each head and a column of tails for each relation."""
     columns = Columns(
         required={f"value for {entity_column}": [entity_column]},
         optional={relation: [relation] for relation in relations},
@@ -83,7 +84,10 @@ def _fact_table(path: Path, rows: Iterable[tuple[str, ...]]) -> pl.DataFrame:
 
 
 def read_entities(path: Path, encoding: str, headers: Mapping[str, str], separators: str) -> pl.DataFrame:
-    """An id may have several rows. Its first name and type hold, and the other names are aliases."""
+    """Return each entity's id, name, aliases and type.
+
+    An id may have several rows. Its first name and type hold, and the other names are aliases.
+    """
     entities: dict[str, tuple[str, set[str], list[str]]] = {}
     for _, (entity_id, name, aliases, entity_type) in read_rows(path, encoding, _ENTITY_COLUMNS.named(headers)):
         _, names, types = entities.setdefault(tidy(entity_id), (tidy(name), set(), []))

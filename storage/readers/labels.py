@@ -1,4 +1,4 @@
-"""Label maps, and the spellings of NA."""
+"""Read label maps, and recognise the spellings of NA."""
 
 import re
 from pathlib import Path
@@ -20,7 +20,7 @@ def is_na(label: str) -> bool:
 
 
 def read_label_map(path: Path, encoding: str) -> list[str]:
-    """The relations but NA, from a JSON object or from lines of `label id`. The ids are of no use here."""
+    """Return the relations other than NA, from a JSON object or from lines of `label id`. The ids are ignored."""
     with opened(path, encoding) as file:
         text = file.read(_LONGEST_MAP + 1)
     if len(text) > _LONGEST_MAP:

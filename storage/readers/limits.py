@@ -1,4 +1,4 @@
-"""How much of an input is held at once, and how far a compressed one may expand."""
+"""Limit how much of an input is held at once, and how far a compressed one may expand."""
 
 import io
 from collections.abc import Callable
@@ -16,10 +16,12 @@ _LINE_COST = 20  # bytes, or a flood of short lines would take minutes to reach 
 
 
 def too_long(place: str, what: str) -> DsreError:
+    """Return the error for a record that is longer than the limit."""
     return DsreError(f"{place}: {what} is longer than {LONGEST_RECORD:,} characters.\nSplit it, or leave it out.")
 
 
 def check_expansion(path: Path, packed: int, unpacked: int) -> None:
+    """Refuse a file that expands far more than real data does, as a decompression bomb would."""
     if unpacked > _EXPANSION_ALLOWANCE + _EXPANSION * packed:
         raise DsreError(
             f"{path} expands to over {_EXPANSION} times its size, which real data does not.\n"
@@ -28,7 +30,7 @@ def check_expansion(path: Path, packed: int, unpacked: int) -> None:
 
 
 class Expansion:
-    """What has come out of one file, and of the archives inside it, against what has been read of it."""
+    """This compares the bytes that came out of a file, and of the archives inside it, with the bytes read of it."""
 
     def __init__(self, path: Path, packed: Callable[[], int]) -> None:
         self.path, self.packed, self.unpacked = path, packed, 0
@@ -39,6 +41,8 @@ class Expansion:
 
 
 class Metered(io.RawIOBase):
+    """This stream counts what is read from it in an `Expansion`."""
+
     def __init__(self, stream: IO[bytes], expansion: Expansion) -> None:
         self.stream, self.expansion = stream, expansion
 

@@ -1,4 +1,4 @@
-"""Labelled mentions: Lin's NYT10 format, OpenNRE's JSON Lines, its older JSON array, and CasRel's."""
+"""Read labelled mentions in Lin's NYT10 format, OpenNRE's JSON Lines, its older JSON array, or CasRel's format."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,7 +25,7 @@ _JSON_REMEDY = (
 
 
 class Argument(msgspec.Struct, gc=False):
-    """A row's head or tail. `pos` counts tokens if the row has them, and characters otherwise."""
+    """An argument is a row's head or tail. `pos` counts tokens if the row has them, and characters otherwise."""
 
     id: str | int | None = None
     name: str | None = None
@@ -34,10 +34,13 @@ class Argument(msgspec.Struct, gc=False):
 
     @property
     def key(self) -> str:
+        """Return the entity's id, or its name if the file gives no id."""
         return tidy(str(self.name or "" if self.id is None else self.id))
 
 
 class Row(msgspec.Struct, gc=False):
+    """A row is one labelled sentence and pair, whichever format it came in."""
+
     head: Argument
     tail: Argument
     labels: list[str]
@@ -57,7 +60,7 @@ class _OldArgument(msgspec.Struct, gc=False):
 
 
 class _JsonRow(msgspec.Struct, gc=False):
-    """The fields of all three JSON formats."""
+    """This has the fields of all three JSON formats."""
 
     h: Argument | None = None
     t: Argument | None = None
@@ -75,7 +78,7 @@ _decode = msgspec.json.Decoder(_JsonRow, strict=False).decode
 
 
 def read_mentions(path: Path, encoding: str, drops: Drops) -> Iterator[tuple[str, Row]]:
-    """Each row with its place. OpenNRE's files end in .txt too, so the first character tells the formats apart."""
+    """Yield each row with its place. OpenNRE's files end in .txt too, so the first character tells the format."""
     first = beginning(path, encoding)
     if not first:
         raise DsreError(f"{path} is empty.\nGive a file of labelled mentions.")

@@ -1,4 +1,4 @@
-"""The New York Times Annotated Corpus: NITF articles, alone or in tar archives, which are never unpacked to disk."""
+"""Read the New York Times Annotated Corpus: NITF articles, alone or in tar archives, without unpacking to disk."""
 
 import tarfile
 from collections.abc import Iterator
@@ -21,11 +21,11 @@ _PARSER = etree.XMLParser(resolve_entities=False, load_dtd=False, no_network=Tru
 
 
 class _NotAnArticle(Exception):
-    """The message is the reason in the report."""
+    """This is raised for a file that is skipped. The message is the reason in the report."""
 
 
 class _Member(tarfile.TarInfo):
-    """tarfile takes a cut or damaged header for the archive's end, and reads a long name whole, however long."""
+    """This refuses a damaged header, which tarfile takes for the archive's end, and a name too long to hold."""
 
     @classmethod
     def frombuf(cls, buf: Any, encoding: str, errors: str) -> Self:
@@ -41,6 +41,7 @@ class _Member(tarfile.TarInfo):
 
 
 def read_nitf(name: str, path: Path, drops: Drops) -> Iterator[Document]:
+    """Yield the articles of an XML file or of a tar archive."""
     with unpacked(path) as (plain, expansion):
         if format_suffix(path) not in ARCHIVES:
             try:
@@ -84,7 +85,10 @@ def _archive(name: str, stream: IO[bytes], expansion: Expansion, depth: int, dro
 
 
 def _article(place: str, stream: IO[bytes]) -> Document:
-    """Only the full text, since the lead paragraph repeats its start. Each <p> is one line of the document."""
+    """Parse an article, with each <p> as a paragraph.
+
+    The lead paragraph is left out, since the full text repeats it.
+    """
     data = b""
     while more := stream.read(max(1 << 16, len(data))):
         data += more

@@ -1,4 +1,4 @@
-"""Another system's predictions: a score for each head, tail and relation, as a table or as JSON."""
+"""Read another system's predictions: a score for each head, tail and relation, as a table or as JSON."""
 
 import re
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ class _JsonRow(msgspec.Struct):
 
 
 def read_predictions(path: Path, encoding: str) -> pl.DataFrame:
-    """Every row's head_id, tail_id, relation, finite score and place."""
+    """Return every row's head_id, tail_id, relation, finite score and place."""
     rows = _plain_parquet(path)
     if rows is None:
         rows = _rows_as_text(path, encoding)
@@ -49,7 +49,7 @@ def read_predictions(path: Path, encoding: str) -> pl.DataFrame:
 
 
 def _plain_parquet(path: Path) -> pl.DataFrame | None:
-    """A short cut for a file that needs no mending or message, which spares turning its cells into text."""
+    """Read a clean Parquet file without turning its cells into text. Return None for any other file."""
     if path.suffix.lower() != ".parquet":
         return None
     with reading(path), pq.ParquetFile(path) as file:
@@ -93,7 +93,10 @@ def _json_cells(path: Path, encoding: str) -> Iterator[tuple[str, list[str]]]:
 
 
 def _numbers(path: Path, rows: pl.DataFrame) -> pl.Series:
-    """A comma is a decimal mark if no score has a point, and some score's comma cannot be a thousands separator."""
+    """Parse the scores.
+
+    A comma is a decimal mark if no score has a point, and some score's comma cannot be a thousands separator.
+    """
 
     def refuse(wrong: pl.Series, cause: str, remedy: str) -> None:
         if wrong.any():

@@ -1,4 +1,4 @@
-"""Tables, with their columns found by name."""
+"""Read tables, finding their columns by name."""
 
 import re
 import unicodedata
@@ -17,7 +17,7 @@ _ROWS_COMPARED = 10_000
 
 @dataclass(frozen=True)
 class Columns:
-    """Each column's accepted headers."""
+    """This lists the columns to read from a table, each with the headers that it may have."""
 
     required: Mapping[str, Sequence[str]]  # in the header, and in every row
     optional: Mapping[str, Sequence[str]]
@@ -26,7 +26,7 @@ class Columns:
     needs_header: bool = False  # if not, a table may have just the required columns, in order
 
     def named(self, headers: Mapping[str, str]) -> "Columns":
-        """With the user's own headers for some columns."""
+        """Return a copy with the user's own headers for some columns."""
         required, optional = (
             {name: [headers[name]] if name in headers else accepted for name, accepted in part.items()}
             for part in (self.required, self.optional)
@@ -36,39 +36,44 @@ class Columns:
 
     @property
     def accepted(self) -> dict[str, list[str]]:
+        """Return each column's headers as `header_key` spells them."""
         return {name: list(map(header_key, headers)) for name, headers in {**self.required, **self.optional}.items()}
 
     @property
     def needed(self) -> list[str]:
+        """Return the columns that the header must have."""
         return [name for name in (*self.required, *self.optional) if name in self.required or name in self.expected]
 
 
 @dataclass(frozen=True)
 class _Layout:
+    """A layout says where a grid's header is, and at which position each column is."""
+
     grid: Grid
     header_row: int
     header: list[str]
     positions: list[int | None]
 
     def is_header(self, cells: list[str]) -> bool:
-        """Joined files repeat it, each with its own byte-order mark."""
+        """Tell whether a row repeats the header, as in joined files, where it may have a byte-order mark."""
         return cells[1:] == self.header[1:] and cells[0].lstrip("\ufeff").strip('"') == self.header[0]
 
 
 @lru_cache(maxsize=1 << 17)  # a KB repeats its ids and relations in row after row
 def tidy(value: str) -> str:
-    """Ids and labels that look the same are the same, whatever spaces and accents they were typed with."""
+    """Normalise the spaces and accents of an id or a label, so that two which look the same are equal."""
     if not value.isprintable():  # fixed-width exports, joined files and web pages leave these
         value = value.replace("\0", "").replace("\ufeff", "").strip().strip("\u200b")
     return " ".join(unicodedata.normalize("NFC", value).split())
 
 
 def header_key(cell: str) -> str:
+    """Return the form in which headers are compared, such as head_id for "Head ID"."""
     return re.sub(r"[\W_]+", "_", tidy(cell).casefold()).strip("_") or tidy(cell)
 
 
 def read_rows(path: Path, encoding: str, columns: Columns) -> Iterator[tuple[str, list[str]]]:
-    """Each row's place and cells, as written, in the order of `columns`."""
+    """Yield each row's place and its cells, as written, in the order of `columns`."""
     required = list(columns.required)
     for layout in _layouts(path, encoding, columns):
         grid, width = layout.grid, len(layout.header)
@@ -92,7 +97,7 @@ def read_rows(path: Path, encoding: str, columns: Columns) -> Iterator[tuple[str
 
 
 def _layouts(path: Path, encoding: str, columns: Columns) -> list[_Layout]:
-    """One, or of a workbook one for each sheet that has the columns."""
+    """Return the table's layout, or for a workbook the layout of each sheet that has the columns."""
     filled = [grid for grid in grids(path, encoding) if grid.top]
     needed = ", ".join({**columns.required, **columns.optional}[name][0] for name in columns.needed)
     if not filled:
@@ -125,7 +130,7 @@ def _under_header(path: Path, grid: Grid, columns: Columns) -> _Layout | None:
 
 
 def _may_have_header(grid: Grid, columns: Columns) -> bool:
-    """Reading the first row as data would misread a table whose headers we don't know."""
+    """Tell whether the first row may be a header that we don't know, which must not be read as data."""
     number, first = grid.top[0][0], grid.top[0][1][: len(columns.required)]
     keys = list(map(header_key, first))
     known = {key for accepted in columns.accepted.values() for key in accepted}

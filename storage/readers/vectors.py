@@ -1,4 +1,4 @@
-"""Word vectors: word2vec's binary format (.bin), its text format, and GloVe's. They are read as a stream."""
+"""Read word vectors as a stream, in word2vec's binary format (.bin), its text format, or GloVe's."""
 
 import re
 from collections.abc import Callable, Container, Iterator
@@ -19,7 +19,7 @@ Records = Iterator[tuple[str, Callable[[], np.ndarray]]]  # most words of a larg
 
 
 def read_vectors(path: Path, encoding: str, limit: int, wanted: Container[str]) -> tuple[list[str], np.ndarray]:
-    """The file's first `limit` words, and after those only the wanted ones."""
+    """Return the words and vectors of the file's first `limit` words, and of the wanted ones after those."""
     kept: dict[str, None] = {}
     numbers = bytearray()  # one buffer, so that the vectors are in memory once
     for word, parse in _records(path, encoding):

@@ -1,1 +1,1 @@
-"""The settings of dsre.toml, and the trainings that they ask for."""
+"""These modules load dsre.toml, and work out the trainings that it asks for."""

@@ -1,4 +1,4 @@
-"""Which training settings a model never reads, so that none is given in vain."""
+"""Work out which settings a model never reads, so that none is given in vain."""
 
 from collections.abc import Sequence
 from dataclasses import asdict

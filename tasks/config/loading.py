@@ -1,4 +1,4 @@
-"""Loading dsre.toml, with errors that name the setting and the remedy."""
+"""Load dsre.toml, with errors that name the setting and the remedy."""
 
 import tomllib
 from collections.abc import Sequence
@@ -20,7 +20,10 @@ _OF_TRAINING = ("corpus", "train", "val", "test", "dataset", "relations", "vecto
 
 
 def load_config(path: Path, corpus: Sequence[str] | None = None) -> Config:
-    """With `corpus`, it is for extraction: that, or else [extract]'s, takes the place of the text under [data]."""
+    """Read and check a config.
+
+    Extraction passes `corpus`. Those files, or [extract]'s if it is empty, then replace the training text under [data].
+    """
     try:
         table = _table(path)
         if corpus is not None:
@@ -40,7 +43,7 @@ def load_config(path: Path, corpus: Sequence[str] | None = None) -> Config:
 
 
 def named_inputs(path: Path) -> list[Path]:
-    """The files, folders and globs of a config that has been loaded, whether or not they exist."""
+    """Return the files, folders and globs that a valid config names, whether or not they exist."""
     sections = _lowered(_table(path))
     data, extract = _lowered(sections.get("data")), _lowered(sections.get("extract"))
     values = [
@@ -64,6 +67,7 @@ def _lowered(section: object) -> dict[str, Any]:
 
 
 def _with_corpus(table: dict[str, Any], corpus: Sequence[str]) -> dict[str, Any]:
+    """Return the config's table with the corpus to extract from in place of the training data."""
     sections = _lowered(table)
     if not (chosen := list(corpus) or _lowered(sections.get("extract")).get("corpus")):
         return table
@@ -72,6 +76,7 @@ def _with_corpus(table: dict[str, Any], corpus: Sequence[str]) -> dict[str, Any]
 
 
 def explain(error: ValidationError) -> str:
+    """Describe the first three problems that pydantic found, each on a line that names its setting."""
     lines = []
     for problem in error.errors()[:3]:
         setting = ".".join(str(part) for part in problem["loc"] if part != "tables")  # as [train.NAME] is typed

@@ -1,4 +1,7 @@
-"""The settings of dsre.toml. A stage is keyed by the values that it takes from here, and not by this file's code."""
+"""These are the sections of dsre.toml, except [train]. Load a `Config` through loading.py.
+
+A stage's cache key holds the values that it takes from here, and not this file's code.
+"""
 
 import codecs
 import difflib
@@ -54,7 +57,7 @@ NER_TYPES = {
 
 @dataclass(frozen=True)
 class Reading:
-    """How text becomes mentions. A model keeps that of its training."""
+    """These settings decide how text becomes mentions. A model saves the ones that it was trained with."""
 
     language: str = "en"
     require_capital: bool = True
@@ -76,7 +79,7 @@ def _existing_file(path: Path, info: ValidationInfo) -> Path:
 
 
 def spacy_folder(name: str, base: Path) -> str:
-    """The folder of a spaCy pipeline, given as that or as an installed package. spaCy itself is slow to import."""
+    """Return the folder of a spaCy pipeline, given as a folder or a package, without the slow import of spaCy."""
     folder = base / Path(name).expanduser()
     if not folder.is_dir() and name.isidentifier() and (package := find_spec(name)) and package.origin:
         folder = next(Path(package.origin).parent.glob("*/config.cfg"), folder / "config.cfg").parent
@@ -94,7 +97,7 @@ def _codec(name: str) -> str:
 
 
 def _by_input(encoding: Any) -> Any:
-    """One encoding stands for every input."""
+    """Return the encoding of each input. A single encoding applies to all of them."""
     return known_keys(encoding, _INPUTS) if isinstance(encoding, dict) else dict.fromkeys(_INPUTS, encoding)
 
 
@@ -105,7 +108,7 @@ def _corpus_files(entries: Any, info: ValidationInfo) -> dict[str, Path]:
 
 
 def _dataset(name: Any, info: ValidationInfo) -> Path | str:
-    """A folder, or else a benchmark's name."""
+    """Return the folder of this name if it holds files, or else the benchmark's name."""
     require(isinstance(name, str) and bool(name.strip()), "give a benchmark's name or a folder")
     folder = (info.context or Path()) / Path(name.strip()).expanduser()
     if folder.is_dir() and any(folder.iterdir()):
@@ -129,6 +132,7 @@ def _columns(tables: Any) -> Any:
 
 
 def hyphenated(choice: Any) -> str:
+    """Return a choice in its standard spelling, such as "rank-cost" for "Rank_Cost"."""
     return str(choice).strip().lower().replace("_", "-")
 
 
@@ -145,6 +149,8 @@ Day = Annotated[date, BeforeValidator(lambda value: parse_date(str(value)))]
 
 
 class Section(BaseModel):
+    """A section accepts its keys in any case, and answers an unknown key with the closest known one."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True, hide_input_in_errors=True)
 
     @model_validator(mode="before")
@@ -154,6 +160,8 @@ class Section(BaseModel):
 
 
 class DataSettings(Section):
+    """[data] names the input files, and says how to read them."""
+
     dataset: Annotated[Path | str, PlainValidator(_dataset)] | None = None
     dataset_url: Annotated[str, PlainValidator(_web_address)] = OPENNRE_URL
     name: str = Field(default="", validate_default=True)  # titles the tables and runs
@@ -176,6 +184,7 @@ class DataSettings(Section):
         return [*(path for _, path in self if isinstance(path, Path)), *(self.corpus or {}).values()]
 
     def encodings(self, *inputs: str) -> dict[str, str]:
+        """Return the encoding of each of these inputs, which is UTF-8 unless the config gives another."""
         return {name: self.encoding.get(name, "utf-8") for name in inputs}
 
     @field_validator("name")
@@ -198,7 +207,9 @@ class DataSettings(Section):
 
 
 class KbSettings(Section):
-    relations: Texts = []  # none stands for all
+    """[kb] chooses the relations, and says how to read a wide table or a Freebase dump."""
+
+    relations: Texts = []  # an empty list keeps all
     paths: dict[Text, Annotated[Texts, Field(min_length=1, max_length=4)]] = {}
     entity_column: Text | None = None
     value_separators: Annotated[str, StringConstraints(strip_whitespace=False)] | None = None
@@ -213,6 +224,8 @@ class KbSettings(Section):
 
 
 class AlignSettings(Section):
+    """[align] says how to find mentions in a corpus, and how to split them into train, val and test."""
+
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
     val_share: Share = 0.1
     split_date: Day | None = None
@@ -241,6 +254,8 @@ class AlignSettings(Section):
 
 
 class IngestSettings(Section):
+    """[ingest] says how to check and split labelled files."""
+
     val_share: Share = 0.1
     check_names: bool = True
     protocol: Annotated[Literal["strict", "paper"], BeforeValidator(hyphenated)] = "strict"
@@ -248,6 +263,8 @@ class IngestSettings(Section):
 
 
 class PreprocessSettings(Section):
+    """[preprocess] says how to build the vocabulary and its word vectors."""
+
     max_vocabulary: Count = 400_000
     word_size: Count = 50
     min_count: Count = 5
@@ -255,7 +272,10 @@ class PreprocessSettings(Section):
 
 
 class ExtractSettings(Section):
-    """Its paths stay as typed, so that a file which is not there yet stops no training."""
+    """[extract] says what to extract from, with which model, and which facts to keep.
+
+    Its paths stay as typed, so that a file which is not there yet stops no training.
+    """
 
     corpus: Texts = []
     model: Text | None = None
@@ -274,11 +294,15 @@ class ExtractSettings(Section):
 
 
 class RunSettings(Section):
+    """[run] says where the stages run, which changes no result."""
+
     workers: Count | None = None  # by default one for each core, as far as memory allows
     dask: Text | None = None  # a scheduler's address
 
 
 class Config(Section):
+    """A config holds all the sections of one dsre.toml."""
+
     data: DataSettings
     kb: KbSettings = Field(default_factory=KbSettings)
     align: AlignSettings = Field(default_factory=AlignSettings)
@@ -307,12 +331,14 @@ class Config(Section):
 
 
 def known_keys(values: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:
+    """Return the values under their standard keys, and refuse a key that is unknown or given twice."""
     keys = [one_of(key.lower().replace("-", "_"), known, "setting") for key in values]
     require(len(set(keys)) == len(keys), "a setting is given twice, in two spellings. Keep one")
     return dict(zip(keys, values.values(), strict=True))
 
 
 def one_of(name: str, known: Iterable[str], kind: str) -> str:
+    """Return the name if it is known, or else raise an error that suggests the closest and lists them all."""
     if name not in known:
         hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, list(known), n=1))
         raise ValueError(f"there is no {kind} called {name!r}.{hint}\nChoose from {', '.join(known)}")

@@ -1,4 +1,4 @@
-"""From [train] to the trainings that it asks for: each variant, with each seed and fold."""
+"""Expand [train] to the trainings that it asks for: each variant, with each seed and fold."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +26,8 @@ _integer = TypeAdapter(int).validate_python
 
 @dataclass(frozen=True)
 class Training:
+    """A training is one variant of a model, with one seed and one fold."""
+
     variant: str
     settings: Settings
     word_size: int | None = None  # in place of [preprocess]'s
@@ -33,7 +35,7 @@ class Training:
 
     @property
     def vocabulary(self) -> tuple[int | None, str | None]:
-        """Trainings that agree in this share their bags."""
+        """Return what decides its vocabulary. Trainings that agree in this share their bags."""
         return (None, self.settings.pretrained) if self.settings.pretrained else (self.word_size, None)
 
 
@@ -43,9 +45,10 @@ def choose_trainings(
     variants: Mapping[str, Mapping[str, Any]] | None = None,
     **options: Any,
 ) -> dict[str, Training]:
-    """By label. Settings come from the preset, then [train], then [train.NAME], then the options that are not None.
+    """Return the trainings that [train] asks for, by label.
 
-    `variants` takes the place of the config's own models and tables. Files of own parts are found from `folder`.
+    Settings come from the preset, then [train], then [train.NAME], then the options that are not None. `variants`
+    replaces the config's own models and tables. The files of a user's own parts are found from `folder`.
     """
     try:
         given = {name: value for name, value in options.items() if value is not None}

@@ -1,1 +1,1 @@
-"""The stages that turn a KB and a corpus, or labelled files, into mentions."""
+"""These stages turn a KB and a corpus, or labelled files, into mentions."""

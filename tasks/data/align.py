@@ -1,4 +1,4 @@
-"""Align: the shards' mentions are labelled, split, thinned and merged. They are never held whole."""
+"""Label, split, downsample and merge the shards' mentions, without ever holding them all in memory."""
 
 import math
 import shutil
@@ -37,7 +37,10 @@ def align(
     names: Path,
     settings: AlignSettings,
 ) -> None:
-    """`kb`, `split_files` and `shards` are the outputs of those stages, and `names` is from `lexicon`."""
+    """Label the corpus's mentions with the KB's facts, and split them by pair into train, val and test.
+
+    `kb`, `split_files`, `shards` and `names` come from read_kb, split_corpus, find_mentions and build_gazetteer.
+    """
     shutil.copyfile(names, output / names.name)
     facts, kb_report = pl.DataFrame(read_table(kb / "facts.parquet")), read_json(kb / "report.json")
     drops = Drops(kb_report["dropped"] | kb_report["unusable"])
@@ -87,6 +90,7 @@ def _most_common(counts: Counter[str]) -> dict[str, int]:
 
 
 def _split(mentions: pl.DataFrame, settings: AlignSettings, drops: Drops) -> pl.DataFrame:
+    """Give each mention its pair's split, and drop those on the wrong side of `split_date`."""
     mentions = mentions.with_columns(split=split_of(pl.col("draw"), settings.test_share, settings.val_share))
     if settings.split_date is None:
         return mentions
@@ -96,6 +100,7 @@ def _split(mentions: pl.DataFrame, settings: AlignSettings, drops: Drops) -> pl.
 
 
 def _downsampled(spill: Spill, na_ratio: float, drops: Drops) -> Iterator[pl.DataFrame]:
+    """Yield the mentions in chunks, without repeats and without train's NA pairs beyond the ratio."""
     last_kept = _last_kept_draw(spill, na_ratio)
     for chunk in spill.chunks():
         is_surplus = (pl.col("split") == "train") & pl.col("relations").is_null() & (pl.col("draw") > last_kept)
@@ -105,7 +110,10 @@ def _downsampled(spill: Spill, na_ratio: float, drops: Drops) -> Iterator[pl.Dat
 
 
 def _last_kept_draw(spill: Spill, ratio: float) -> float:
-    """Train's NA pairs are thinned whole, and in the order of their draws, which has nothing to do with the text."""
+    """Return the highest draw that an NA pair of train may have and be kept.
+
+    Pairs are kept whole and in the order of their draws, which has nothing to do with the text.
+    """
     if math.isinf(ratio):
         return math.inf
 

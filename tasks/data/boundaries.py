@@ -1,4 +1,4 @@
-"""Where one shard ends and the next begins. The content decides, so that new text moves few boundaries."""
+"""Decide where one shard ends and the next begins. The content decides, so that new text moves few boundaries."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby
@@ -17,7 +17,10 @@ _COMPRESSION_RATIO = 3
 
 
 def in_shards(items: Iterable[_Item], measure: Callable[[_Item], tuple[str, int]]) -> Iterator[Iterator[_Item]]:
-    """`measure` gives an item's identity and size. Once a shard is large enough, a hash of the identity may end it."""
+    """Group the items into shards, given a `measure` that returns an item's identity and size.
+
+    Once a shard is large enough, a hash of an item's identity may end it.
+    """
     number = filled = 0
 
     def shard_of(item: _Item) -> int:
@@ -34,7 +37,7 @@ def in_shards(items: Iterable[_Item], measure: Callable[[_Item], tuple[str, int]
 
 
 def group_files(corpus: Mapping[str, Path]) -> tuple[list[dict[str, Path]], dict[str, Path]]:
-    """The files of each shard, and apart the files that are too large for one."""
+    """Return the files of each shard, and separately the files that are too large for one shard."""
     sizes = {name: _text_size(path) for name, path in corpus.items()}
     large = {name: path for name, path in corpus.items() if sizes[name] > _LARGE_FILE * _SMALLEST_SHARD}
     shards = in_shards((name for name in corpus if name not in large), lambda name: (name, sizes[name] + _FILE_COST))

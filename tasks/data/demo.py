@@ -1,4 +1,4 @@
-"""The stage that writes the synthetic demo's inputs."""
+"""This stage writes the synthetic demo's inputs."""
 
 from pathlib import Path
 
@@ -8,4 +8,5 @@ from dsre.tasks.stage import stage
 
 @stage("demo")
 def generate_demo(output: Path) -> None:
+    """Write the synthetic demo: a config, a small invented KB, and articles about it."""
     write_demo(output)

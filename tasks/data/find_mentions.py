@@ -1,4 +1,4 @@
-"""Shard: a part of the corpus becomes unlabelled mentions."""
+"""Turn one shard of the corpus into unlabelled mentions."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -31,7 +31,11 @@ def find_mentions(
     ner: Path | None,
     ner_types: Mapping[str, str],
 ) -> None:
-    """Its text is either the files in `corpus` or a `piece` that `cut` wrote. `names` is from `lexicon`."""
+    """Find the sentences that name two entities in one shard of the corpus.
+
+    The text is either the files in `corpus` or a `piece` that split_corpus wrote. `names` is from build_gazetteer. The
+    stage also writes each mention's digest, from which a later extraction tells which bags have changed.
+    """
     recognise = load_recogniser(ner, ner_types) if ner else None  # first, since it may need spaCy with torch
     reader, tally = _reader(names, file_digest(names), reading), Tally()
     passages = read_piece(piece) if piece else read_passages(corpus, form, period, tally)
@@ -46,5 +50,5 @@ def find_mentions(
 
 @lru_cache(maxsize=1)
 def _reader(names: Path, digest: str, reading: Reading) -> MentionReader:
-    """A process keeps it for its next shard, unless the names' digest differs."""
+    """Return a reader, which the process keeps for its next shard unless the names' digest differs."""
     return MentionReader(pl.read_parquet(names, glob=False), reading)

@@ -1,4 +1,4 @@
-"""Lexicon: the names to look for. It is all that a shard knows of the KB, so new facts alone realign nothing."""
+"""Build the gazetteer. It is all that find_mentions knows of the KB, so new facts alone need no new search."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ from dsre_model.schema import read_table
 
 @stage()
 def build_gazetteer(output: Path, *, kb: Path, never_match: Sequence[str], best_known: bool) -> None:
-    """`kb` is the output of that stage."""
+    """List the entities' names and aliases to look for in the corpus. `kb` is the output of read_kb."""
     if not read_json(kb / "report.json")["read"]["kb_facts_usable"]:
         head = read_table(kb / "facts.parquet", ["head_id"])["head_id"][0].as_py()
         raise DsreError(

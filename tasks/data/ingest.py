@@ -1,4 +1,4 @@
-"""Ingest: labelled files become the same mentions as align writes."""
+"""Turn labelled files into the same mentions as align writes."""
 
 import re
 import unicodedata
@@ -38,7 +38,7 @@ _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 
 
 class _Unusable(Exception):
-    """A well-formed row that gives no mention. The message is the reason in the report."""
+    """This is raised for a well-formed row that gives no mention. The message is the reason in the report."""
 
 
 @stage()
@@ -54,7 +54,10 @@ def ingest(
     encodings: Mapping[str, str],
     settings: IngestSettings,
 ) -> None:
-    """`kb` is the output of that stage."""
+    """Read labelled train, val and test files into mentions, and report the rows that were dropped.
+
+    `kb` is the output of read_kb.
+    """
     listed = read_label_map(relations, encodings["relations"]) if relations else []
     kb_facts, types = NO_FACTS, {}
     kb_report = read_json(kb / "report.json") if kb else {"read": {}, "dropped": {}}
@@ -92,7 +95,7 @@ def ingest(
 
 
 def _entities(train: pl.DataFrame, kb: Path | None) -> pl.DataFrame:
-    """Those that a model should know by name: train's, and any others that the KB names."""
+    """Return the entities that a model should know by name: train's, and any others that the KB names."""
     sides = [train.select(id=f"{side}_id", name=f"{side}_name", type=f"{side}_type") for side in ("head", "tail")]
     named = pl.concat(sides).with_columns(pl.col("name").str.replace_all("_", " ")).unique().sort(pl.all())
     named = named.group_by("id").agg(pl.col("name", "type").first(), aliases=pl.col("name").slice(1))
@@ -114,7 +117,7 @@ def _shared_pairs(tables: dict[str, pl.DataFrame]) -> dict[str, int]:
 def _disjoint_splits(
     tables: dict[str, pl.DataFrame], test_pairs: pl.DataFrame, settings: IngestSettings, drops: Drops
 ) -> pl.DataFrame:
-    """Train and val, with no pair in two splits: test keeps it before val, and val before train."""
+    """Return train and val with no pair in two splits. A shared pair stays in test, or else in val."""
 
     def remove(table: pl.DataFrame, pairs: pl.DataFrame, reason: str) -> pl.DataFrame:
         shared = table.join(both_ways(pairs), on=PAIR, how="semi", maintain_order="left")
@@ -129,6 +132,8 @@ def _disjoint_splits(
 
 
 class _RowReader:
+    """This turns the rows of labelled files into mentions, and counts the rows that it drops."""
+
     def __init__(
         self, language: str, encodings: Mapping[str, str], settings: IngestSettings, types: dict[str, str], drops: Drops
     ) -> None:
@@ -138,7 +143,7 @@ class _RowReader:
         self.dropped_test_facts: list[tuple[str, str, str]] = []
 
     def read(self, path: Path, split: str) -> pl.DataFrame:
-        """The mentions, each with its row's `place`."""
+        """Return a file's mentions, each with its row's `place`."""
         places: list[str] = []
         before = self.drops.counts.copy()
         tables = list(mention_tables(self._mentions(path, split, places)))
@@ -203,7 +208,7 @@ class _RowReader:
 
 
 def _is_longer(row: Row, limit: int) -> bool:
-    """Judged before the slow work, so a text's words and marks stand in for its tokens."""
+    """Tell whether a row has too many tokens. To spare tokenising it, a text's words and punctuation are counted."""
     if row.tokens is not None:
         return len(row.tokens) > limit
     return len(row.text) > limit and any(islice(_WORD_OR_PUNCTUATION.finditer(row.text), limit, None))
@@ -216,7 +221,7 @@ def _span_within(argument: Argument, length: int) -> Span:
 
 
 def _characters(tokens: list[str], span: Span) -> Span:
-    """The span over the tokens when spaces join them."""
+    """Convert a token span to a character span in the tokens joined by spaces."""
     end = len(" ".join(tokens[: span[1]]))
     return end - len(" ".join(tokens[slice(*span)])), end
 
@@ -229,7 +234,7 @@ def _locate(row: Row, text: str) -> tuple[Span, Span]:
 
 
 def _letters(text: str) -> str:
-    """What is left of a name without its case, accents, spacing and punctuation."""
+    """Return a name without its case, accents, spacing and punctuation."""
     return _NOT_ALPHANUMERIC.sub("", unicodedata.normalize("NFKD", text).casefold())
 
 

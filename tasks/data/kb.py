@@ -1,4 +1,4 @@
-"""KB: the user's facts and entities as two plain tables, cached apart because a dump takes long to read."""
+"""Read the user's KB into two plain tables. This is a stage of its own, because a dump takes long to read."""
 
 import difflib
 from collections import Counter
@@ -38,6 +38,7 @@ def read_kb(
     columns: Mapping[str, Mapping[str, str]],
     settings: KbSettings,
 ) -> None:
+    """Read the knowledge base into a table of facts and a table of entities, keeping the chosen relations."""
     read: Counter[str] = Counter()
     drops, commas = Drops(), []
     facts, named = pl.DataFrame(schema=PLACED_FACTS), None
@@ -89,6 +90,7 @@ def _from_table(
 
 
 def _as_in_table(path: Path, relation: str, known: Sequence[str]) -> str:
+    """Return the table's own spelling of a relation that the config names."""
     relation = tidy(relation)
     alike = [relation] if relation in known else [name for name in known if name.casefold() == relation.casefold()]
     if len(alike) != 1:
@@ -112,6 +114,7 @@ def _from_dump(
 
 
 def _follow_paths(path: Path, facts: pl.DataFrame, paths: Paths, drops: Drops) -> pl.DataFrame:
+    """Return the facts of each chosen relation, by following its chain of the KB's relations."""
     by_relation = facts.partition_by("relation", as_dict=True)
     chosen = []
     for name, steps in paths.items():
@@ -125,13 +128,14 @@ def _follow_paths(path: Path, facts: pl.DataFrame, paths: Paths, drops: Drops) -
 
 
 def _through_mediators(path: Path, facts: pl.DataFrame, mediators: pl.Series) -> pl.DataFrame:
-    """The direct facts, and those that go through one nameless node."""
+    """Return the direct facts, and those that go through one mediator, which is a node without a name."""
     leaves, enters = (pl.col(end).is_in(mediators.implode()) for end in ("head_id", "tail_id"))
     two_hops = _chain(path, facts.filter(~leaves, enters), facts.filter(leaves, ~enters))
     return pl.concat([facts.filter(~leaves, ~enters), two_hops])
 
 
 def _chain(path: Path, first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+    """Join two tables of facts into the two-hop facts, except those that return to their head."""
     out_degrees = second.group_by(tail_id="head_id").len()
     check_fact_count(path, int(first.join(out_degrees, on="tail_id")["len"].cast(pl.Int64).sum()))
     joined = first.join(second, left_on="tail_id", right_on="head_id", maintain_order="left")
@@ -149,7 +153,7 @@ def _distinct(path: Path, facts: pl.DataFrame, drops: Drops) -> pl.DataFrame:
 
 
 def _usable(path: Path, facts: pl.DataFrame, entities: pl.DataFrame, drops: Drops) -> pl.DataFrame:
-    """Those that can label a sentence. The others stay in the KB."""
+    """Return the facts that can label a sentence. The others stay in the KB."""
     ids = entities["id"].implode()
     is_named = pl.col("head_id").is_in(ids) & pl.col("tail_id").is_in(ids)
     is_loop = pl.col("head_id") == pl.col("tail_id")

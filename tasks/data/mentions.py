@@ -1,4 +1,4 @@
-"""What align and ingest share: building a table of mentions, and writing it out with its report."""
+"""Build a table of mentions and write it out with its report. Both align and ingest do so."""
 
 import datetime
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,6 +24,8 @@ _ROWS_AT_ONCE = 10_000
 
 
 class Mention(NamedTuple):
+    """A mention is one sentence with the spans of a pair's head and tail, in tokens and in characters."""
+
     head_id: str
     tail_id: str
     tokens: str  # packed
@@ -54,28 +56,30 @@ def _fields(*names: str) -> list[pa.Field]:
 _OF_SENTENCE = ("text", "tokens", "document_id", "date", "text_start")
 _OF_PAIR = [name for name in MENTIONS.names if name.startswith(("head_", "tail_"))]
 UNLABELLED = pa.struct([*_fields(*_OF_PAIR), ("draw", pa.float64())])
-# What a shard writes: a row for each sentence, since it has several mentions.
+# find_mentions writes a row for each sentence, so that its text is stored once for all its mentions.
 SENTENCES = pa.schema([*_fields(*_OF_SENTENCE), ("mentions", pa.list_(UNLABELLED))], MENTIONS.metadata)
 PAIR_HASH = pl.struct(PAIR).hash().alias("pair")
 
 
 def unnested(sentences: pl.DataFrame) -> pl.DataFrame:
+    """Turn a row for each sentence into a row for each mention."""
     return sentences.explode("mentions").unnest("mentions")
 
 
 def bag_digests(sentences: pl.DataFrame) -> pl.DataFrame:
-    """For each mention, its pair's hash and a `digest` of itself. Their sum tells whether a pair's bag has changed."""
+    """Return each mention's pair hash and `digest`. The sum of a pair's digests tells whether its bag has changed."""
     mentions = sentences.select("mentions", sentence=pl.struct(_OF_SENTENCE).hash()).explode("mentions").drop_nulls()
     digest = pl.struct("mentions", "sentence").hash() // 2**28  # so that no sum overflows
     return mentions.with_columns(digest=digest).unnest("mentions").select(PAIR_HASH, "digest")
 
 
 def unpacked(mentions: pl.DataFrame) -> pl.DataFrame:
+    """Return the mentions with their packed tokens as lists again."""
     return mentions.with_columns(pl.col("tokens").str.split(_SEPARATOR))
 
 
 def without_repeats(mentions: pl.DataFrame, by: list[str] = PAIR) -> pl.DataFrame:
-    """Unlabelled mentions, sorted into bags by those columns. Of repeats, it keeps what `merge_repeats` would."""
+    """Sort unlabelled mentions into bags by these columns. Of repeats, keep the one that `merge_repeats` would."""
     distinct = in_order(mentions.with_columns(split=0)).unique(
         list({*_IDENTITY, *by}), keep="first", maintain_order=True
     )
@@ -83,29 +87,30 @@ def without_repeats(mentions: pl.DataFrame, by: list[str] = PAIR) -> pl.DataFram
 
 
 def pack_column(tokens: pl.Expr) -> pl.Expr:
+    """Join each list of tokens into one string."""
     return tokens.list.join(_SEPARATOR)
 
 
 def pack(tokens: list[str], text: str) -> str:
-    """Only tokens that a file gives can hold the separator, and then so does their `text`."""
+    """Join the tokens into one string. A token can hold the separator only if `text` does, so only that is searched."""
     return _SEPARATOR.join([token.replace(_SEPARATOR, " ") for token in tokens] if _SEPARATOR in text else tokens)
 
 
 def mention_tables(mentions: Iterable[Mention]) -> Iterator[pl.DataFrame]:
-    """Few mentions are ever Python objects at once."""
+    """Yield the mentions as tables, so that few are Python objects at once."""
     schema, mentions = pa.schema(_fields(*Mention._fields)), iter(mentions)
     while rows := list(islice(mentions, _ROWS_AT_ONCE)):
         yield pl.DataFrame(pa.table(list(zip(*rows, strict=True)), schema=schema))
 
 
 def in_order(mentions: pl.DataFrame) -> pl.DataFrame:
-    """An order that doesn't depend on the input's."""
+    """Sort the mentions into an order that doesn't depend on the input's."""
     rest = ["date", "document_id", "text_start", "text", "head_name", "tail_name", "head_type", "tail_type"]
     return mentions.sort(*_IDENTITY, *rest, nulls_last=True, maintain_order=True)
 
 
 def merge_repeats(mentions: pl.DataFrame, drops: Drops) -> pl.DataFrame:
-    """One mention for each sentence and pair, with all its labels."""
+    """Return one mention for each sentence and pair, with the labels of all its repeats."""
     numbered = in_order(mentions).with_columns(
         is_first=pl.any_horizontal(pl.col(_IDENTITY).ne_missing(pl.col(_IDENTITY).shift()))
     )
@@ -125,6 +130,7 @@ def in_split(mentions: pl.DataFrame, *splits: str) -> pl.DataFrame:
 
 
 def stated_facts(mentions: pl.DataFrame) -> pl.DataFrame:
+    """Return the distinct facts that the mentions are labelled with."""
     facts = mentions.select(*PAIR, relation="relations").explode("relation").drop_nulls()
     return facts.select(FACTS.names).unique().sort(FACTS.names)
 
@@ -138,7 +144,10 @@ def write_mentions(
     listed_relations: Iterable[str] = (),
     unseen_test_facts: pl.DataFrame = NO_FACTS,
 ) -> None:
-    """No pair may be in two chunks. Models learn the listed relations and train's, so that test has no say in them."""
+    """Write the mentions, the test facts, the KB without the held-out pairs, the relations and the report.
+
+    No pair may be in two chunks. Models learn the listed relations and train's, so that test has no say in them.
+    """
     split_counts, stated = SplitCounts(), {"train": [NO_FACTS], "val": [NO_FACTS], "test": [unseen_test_facts]}
     held_out, kb_pairs = [unseen_test_facts.select(PAIR)], both_ways(kb)
     with table_writer(MENTIONS, output / "mentions.parquet") as write:

@@ -1,4 +1,4 @@
-"""The report of align and ingest: what was read, what came of it, and what was dropped and why."""
+"""Write the report of align and ingest: what was read, what came of it, and what was dropped and why."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ _EXAMPLES_SHOWN = 10
 
 
 class SplitCounts:
-    """Counts of mentions that come in chunks. No pair may be in two chunks."""
+    """This counts each split's mentions, pairs and labels, a chunk at a time. No pair may be in two chunks."""
 
     def __init__(self) -> None:
         self.splits = {split: Counter(mentions=0, na_mentions=0, pairs=0, na_pairs=0) for split in SPLITS}
@@ -49,7 +49,7 @@ def write_report(
     relations: Sequence[str],
     drops: Drops,
 ) -> None:
-    """report.json, and the same as tables in report.txt. `report` has the stage's own sections."""
+    """Write report.json, and the same as tables in report.txt. `report` has the stage's own sections."""
     splits = {split: {**split_counts.splits[split], "facts": len(facts[split])} for split in SPLITS}
     by_relation: dict[str, dict[str, int]] = defaultdict(dict)
     everything = [NA, *sorted({*relations, *facts["val"]["relation"], *facts["test"]["relation"]})]

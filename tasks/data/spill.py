@@ -1,4 +1,4 @@
-"""Mentions wait on disk, and come back a bounded number at a time, with each pair and its reverse whole."""
+"""Keep mentions on disk, and read them back in bounded chunks that each hold all of a pair and its reverse."""
 
 import math
 from collections import defaultdict
@@ -12,7 +12,7 @@ _MOST_BUCKETS = 256  # each table that is added is written in as many parts
 
 
 class Spill:
-    """Rows are bucketed by their `draw`, a number in [0, 1), and the chunks follow its order."""
+    """A spill buckets rows in a file by their pair's `draw`, a number in [0, 1)."""
 
     def __init__(self, file: IO[bytes], expected_rows: int) -> None:
         self.file, self.buckets = file, min(math.ceil(expected_rows / _ROWS_PER_CHUNK), _MOST_BUCKETS)
@@ -25,6 +25,7 @@ class Spill:
             self.extents[bucket].append((self.file.tell(), self.file.write(data)))
 
     def chunks(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
+        """Yield each bucket as one table, from the lowest draws to the highest."""
         for bucket in sorted(self.extents):
             parts = []
             for offset, size in self.extents[bucket]:

@@ -1,4 +1,4 @@
-"""Cut: a large corpus file becomes pieces of a shard's size. Text added at its end leaves the earlier pieces alone."""
+"""Split a large corpus file into pieces. Text added at its end leaves the earlier pieces as they were."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,6 +17,7 @@ _PIECES = "*.jsonl.zst"
 
 @stage()
 def split_corpus(output: Path, *, corpus: Mapping[str, Path], form: CorpusFormat, period: Period | None) -> None:
+    """Split a large corpus file into pieces of a shard's size, which can be searched in parallel."""
     tally, encode, progress = Tally(), msgspec.json.Encoder().encode, Progress(f"align: reading {', '.join(corpus)}", 1)
     passages = read_passages(corpus, form, period, tally)
     for number, piece in enumerate(in_shards(passages, lambda passage: (passage.text, len(passage.text)))):
@@ -28,6 +29,7 @@ def split_corpus(output: Path, *, corpus: Mapping[str, Path], form: CorpusFormat
 
 
 def pieces_in(folder: Path) -> list[Path]:
+    """Return the pieces in an output of split_corpus, in order."""
     return sorted(folder.glob(_PIECES))
 
 

@@ -1,4 +1,4 @@
-"""Splits by pair. A pair and its reverse always go together."""
+"""Assign pairs to train, val and test. A pair and its reverse always go together."""
 
 from hashlib import blake2b
 
@@ -8,7 +8,7 @@ from dsre_model.schema import PAIR
 
 
 def pair_draws(pairs: pl.DataFrame) -> pl.Series:
-    """A number in [0, 1) for each row, which depends only on the unordered pair, in any release."""
+    """Return each row's draw: a hash of its unordered pair, as a number in [0, 1) that no release changes."""
     key = pl.concat_str(pl.lit("split"), pl.min_horizontal(PAIR), pl.max_horizontal(PAIR), separator="\0")
     keys = pairs.select(key=key.cast(pl.Binary))
     distinct = keys.unique()
@@ -18,14 +18,16 @@ def pair_draws(pairs: pl.DataFrame) -> pl.Series:
 
 
 def split_of(draws: pl.Expr, test_share: float, val_share: float) -> pl.Expr:
+    """Return each draw's split. The lowest draws go to test, the next to val, and the rest to train."""
     held_out = pl.when(draws < test_share).then(pl.lit("test")).when(draws < test_share + val_share).then(pl.lit("val"))
     return held_out.otherwise(pl.lit("train"))
 
 
 def both_ways(pairs: pl.DataFrame) -> pl.DataFrame:
+    """Return the pairs followed by their reverses."""
     return pl.concat([pairs.select(PAIR), pairs.select(head_id="tail_id", tail_id="head_id")])
 
 
 def without_pairs(table: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
-    """The rows whose pair is not among `pairs`, in either direction."""
+    """Return the rows whose pair is not among `pairs`, in either direction."""
     return table.join(both_ways(pairs), on=PAIR, how="anti", maintain_order="left")

@@ -1,1 +1,1 @@
-"""The stages that score models on held-out facts."""
+"""These stages score models on held-out facts."""

@@ -1,4 +1,4 @@
-"""Evaluate: a model's predictions for the test pairs, and how well they rank the held-out facts."""
+"""Evaluate one of dsre's models on the test split."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,7 +29,11 @@ def evaluate(
     train_mentions: Mapping[str, int],
     device: str,
 ) -> None:
-    """`train_mentions` has each relation's count, which tells the rare ones. Any code in `model` is the config's."""
+    """Score the test pairs with a model, and measure how well it ranks the held-out facts.
+
+    `train_mentions` has each relation's count, which tells the rare ones. Any code in `model` is trusted, since the
+    config named it.
+    """
     loaded, bags = Model.load(model, device, trust_code=True), read_table(test_bags)
     scores = loaded.score_bags(bags)
     write_table(loaded.predictions(bags, scores), PREDICTIONS, output / "predictions.parquet")
@@ -45,7 +49,7 @@ def evaluate(
 
 
 def _examples(model: Model, mentions: Path, held_out: HeldOut, scores: np.ndarray) -> list[dict[str, object]]:
-    """The highest-ranked facts and errors, with their sentences."""
+    """Return the highest-ranked correct and wrong candidates, with their sentences."""
     correct = held_out.correct.ravel()
     order = np.argsort(-scores.ravel(), kind="stable")
     ranks = np.sort(np.concatenate([np.flatnonzero(correct[order] == right)[:_EXAMPLES] for right in (True, False)]))

@@ -1,4 +1,4 @@
-"""The held-out figures of a grid of scores, the same for dsre's models and for other systems."""
+"""Compute the held-out metrics of a grid of scores, in the same way for dsre's models and for other systems."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -28,6 +28,8 @@ def has_several_mentions(bags: pa.Table) -> np.ndarray:
 
 @dataclass(frozen=True)
 class HeldOut:
+    """This holds the test bags and facts that scores are measured against."""
+
     bags: pa.Table
     facts: pa.Table
     relations: Sequence[str]
@@ -41,7 +43,11 @@ class HeldOut:
     def write_metrics(
         self, scores: np.ndarray, sampled: Mapping[str, np.ndarray], output: Path, confidences: np.ndarray | None = None
     ) -> None:
-        """`scores` is (bags, relations). `sampled` may have, for each of SAMPLE_SIZES, those of the larger bags."""
+        """Write the overall metrics, each relation's, and the precision-recall curve.
+
+        `scores` is (bags, relations). For each of SAMPLE_SIZES, `sampled` may have the scores that the bags with
+        several mentions get from that many of their sentences.
+        """
         curve = Curve.of(scores, self.correct, len(self.facts))
         by_relation = self._by_relation(scores)
         precisions = {f"p_at_{n}": curve.precision_at(n) for n in PRECISION_AT}
@@ -68,7 +74,7 @@ class HeldOut:
         return dict(sorted(Counter(self.facts["relation"].to_pylist()).items()))
 
     def _by_relation(self, scores: np.ndarray) -> list[dict[str, Any]]:
-        """Every relation with a test fact. One that the model doesn't know scores 0."""
+        """Return the metrics of every relation with a test fact. One that the model doesn't know scores 0."""
         rows = []
         for relation, count in self._fact_counts.items():
             row = {"relation": relation, "facts": count, "auc": 0.0, "max_f1": 0.0}
@@ -80,6 +86,7 @@ class HeldOut:
         return rows
 
     def _by_sentences(self, scores: np.ndarray, sampled: Mapping[str, np.ndarray]) -> dict[str, float | None]:
+        """Return P@N on the bags with several mentions, from one, two and all of their sentences."""
         several = has_several_mentions(self.bags)
         metrics: dict[str, float | None] = {}
         grids = {name: sampled.get(name) for name in SAMPLE_SIZES} | {"all_sentences": scores[several]}
@@ -89,7 +96,7 @@ class HeldOut:
         return metrics
 
     def _rare_hits(self, scores: np.ndarray) -> dict[str, float | None]:
-        """None without a rare relation, or where the top K would be all the relations."""
+        """Return the mean Hits@K of the rare relations, or None if there are none or the top K holds all relations."""
 
         def found(k: int, relation: str) -> float:
             if relation not in self.relations:

@@ -1,4 +1,4 @@
-"""Intervals: how far each model's figures, and each difference between two, could move with other seeds and pairs."""
+"""Estimate how far the metrics could move with other seeds and other test pairs."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,7 +28,10 @@ def bootstrap_intervals(
     resamples: int = 1000,
     seed: int = 0,
 ) -> None:
-    """`predictions` has, for each model and each of its seeds, the file that evaluate or score wrote."""
+    """Compute bootstrap confidence intervals for each model's metrics, and for the differences between models.
+
+    `predictions` has, for each model and each of its seeds, the file that evaluate or score_predictions wrote.
+    """
     facts = read_table(test_facts)
     pairs = pa.concat_tables([read_table(test_bags, PAIR), facts.select(PAIR)])  # a fact may have no sentence
     pairs = pairs.group_by(PAIR).aggregate([]).sort_by([(name, "ascending") for name in PAIR])

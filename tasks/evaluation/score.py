@@ -1,4 +1,4 @@
-"""Score: another system's predictions, judged on the held-out facts as dsre's own are."""
+"""Evaluate another system's predictions in the same way as dsre's own."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -35,7 +35,10 @@ def score_predictions(
     relations: Path,
     train_mentions: Mapping[str, int],
 ) -> None:
-    """The candidates are the test pairs with every relation of train or test. Those without a row stay unranked."""
+    """Measure how well another system's predictions rank the held-out facts.
+
+    The candidates are the test pairs with every relation of train or test. Those without a row stay unranked.
+    """
     bags, facts = read_table(test_bags), read_table(test_facts)
     names = sorted({*read_json(relations), *facts["relation"].to_pylist()})
     read = read_predictions(predictions, encoding)
@@ -67,6 +70,7 @@ def score_predictions(
 
 
 def _candidates(rows: pl.DataFrame) -> tuple[pl.DataFrame, Drops]:
+    """Return the rows that score a candidate, and the counts of those that don't."""
     spellings_of_na = list(filter(is_na, rows["relation"].unique()))
     reasons = {
         "rows are for NA": pl.col("relation").is_in(spellings_of_na),

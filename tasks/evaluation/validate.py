@@ -1,4 +1,4 @@
-"""Validate: score a model on the validation split of other data than its own, so that the two compare."""
+"""Score a model on the validation split of other data than its own, so that it compares with a model of that data."""
 
 from pathlib import Path
 
@@ -12,7 +12,10 @@ from dsre_model.model import Model
 
 @stage()
 def validate(output: Path, *, model: Path, mentions: Path) -> None:
-    """Write the AUC. Whoever asks for this has vouched for any code in the model."""
+    """Measure a model's AUC on the validation split of the given mentions.
+
+    Any code in the model is trusted, so the caller must have checked that the user allows it.
+    """
     loaded = Model.load(model, trust_code=True)
     bags = loaded.featuriser.bags(pl.scan_parquet(mentions, glob=False).filter(split="val").collect().to_arrow())
     facts = facts_of(bags)

@@ -1,4 +1,4 @@
-"""Annotate: the distant labels that the model finds each sentence to bear out, as OpenNRE's JSON Lines."""
+"""Filter the distant labels with a model, and write the ones that remain as OpenNRE's JSON Lines."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,14 +14,15 @@ from dsre_model.errors import DsreError
 from dsre_model.model import Model
 from dsre_model.schema import NA
 
-_CLEAR_QUANTILE = 0.9  # the quantile of a relation's sentences that stands for its clear ones
+_CLEAR_QUANTILE = 0.9  # a relation's clear sentences are those at this quantile of confidence
 
 
 @stage()
 def annotate(output: Path, *, mentions: Path, model: Path, splits: Sequence[str], min_confidence: float | None) -> None:
-    """By default a label stays if its confidence is half that of the relation's clear sentences.
+    """Write the distant labels that the model finds supported by their own sentence.
 
-    A fixed threshold would drop whole relations, since confidence is low wherever the KB is thin.
+    By default a label stays if its confidence is at least half that of the relation's clear sentences. A fixed
+    threshold would drop whole relations, since confidence is low wherever the KB is thin.
     """
     loaded = kept_model(model)
     labels = [_labels(loaded, rows) for rows in _mentions_in(mentions, splits, "annotate: scoring")]
@@ -43,18 +44,19 @@ def annotate(output: Path, *, mentions: Path, model: Path, splits: Sequence[str]
 
 
 def _mentions_in(mentions: Path, splits: Sequence[str], title: str) -> Iterator[pl.DataFrame]:
+    """Yield the mentions of these splits in batches, numbered within each batch."""
     for batch in read_batches(mentions, title=title):
         if len(rows := pl.DataFrame(batch).filter(pl.col("split").is_in(splits))):
             yield rows.with_row_index("mention")
 
 
 def _labels(model: Model, mentions: pl.DataFrame) -> pl.DataFrame:
-    """Each label's confidence, from its sentence alone. NA's is 1 less that of the likeliest relation."""
+    """Return each label's confidence from its sentence alone. NA's is 1 minus that of the likeliest relation."""
     confidences = model.confidences(model.learner.score_sentences(Bags(model, mentions, ["mention"]).table))
     confidences = np.column_stack([confidences, 1 - confidences.max(axis=1), np.full(len(mentions), np.nan)])
     labels = mentions.select("mention", relation="relations").explode("relation", empty_as_null=True).fill_null(NA)
     names = [*model.relations, NA]
-    columns = labels["relation"].replace_strict(names, range(len(names)), default=-1)  # one that it doesn't know stays
+    columns = labels["relation"].replace_strict(names, range(len(names)), default=-1)  # an unknown label is kept
     return labels.with_columns(confidence=pl.Series(confidences[labels["mention"], columns]).round(4).fill_nan(None))
 
 

@@ -1,4 +1,4 @@
-"""Pool: each pair's mentions from all the shards, in parts to be scored. Bags that were scored before are left out."""
+"""Group the mentions of all shards by pair, into parts that can be scored in parallel."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,7 +20,10 @@ _SHARDS_AT_ONCE = 100
 def group_bags(
     output: Path, *, shards: Mapping[str, Path], split_files: Mapping[str, Path], scorer: str, earlier: Path | None
 ) -> None:
-    """`earlier` is what `gather` once made with the same `scorer`. It saves work, and changes no result."""
+    """Group each pair's mentions into a bag, and leave out the bags that an earlier extraction has scored.
+
+    `earlier` is an output of merge_candidates with the same `scorer`. It saves work, and changes no result.
+    """
     folders = list(shards.values())
     bags = changed = _bags(folders)
     if earlier:
@@ -48,11 +51,12 @@ def group_bags(
 
 
 def parts_in(folder: Path) -> list[Path]:
+    """Return the parts in an output of group_bags, in order."""
     return sorted(folder.glob("part-*.arrow"))
 
 
 def _bags(shards: list[Path]) -> pl.DataFrame:
-    """Each pair's hash, the digest of its bag, and its count of mentions."""
+    """Return each pair's hash, the digest of its bag, and its count of mentions."""
     bags: list[pl.DataFrame] = []
     for start in range(0, len(shards), _SHARDS_AT_ONCE):
         files = [folder / "digests.parquet" for folder in shards[start : start + _SHARDS_AT_ONCE]]
@@ -62,7 +66,7 @@ def _bags(shards: list[Path]) -> pl.DataFrame:
 
 
 def _mentions(shard: Path, pairs: pl.Series) -> pl.DataFrame:
-    """The digests list the shard's mentions in order, so only the wanted ones are unpacked."""
+    """Return a shard's mentions of these pairs. Its digests list the mentions in order, so only those are unpacked."""
     wanted = pl.read_parquet(shard / "digests.parquet", columns=["pair"], glob=False)["pair"].is_in(pairs.implode())
     sentences = pl.read_parquet(shard / "sentences.parquet", glob=False)
     counts = sentences["mentions"].list.len().to_numpy()

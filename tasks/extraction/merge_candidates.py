@@ -1,4 +1,4 @@
-"""Gather: all the candidate facts of a corpus, with what a later extraction needs in order to build on them."""
+"""Collect a corpus's candidate facts, with what a later extraction needs in order to build on them."""
 
 import shutil
 from collections.abc import Mapping
@@ -13,7 +13,10 @@ from dsre.tasks.stage import stage
 
 @stage()
 def merge_candidates(output: Path, *, grouped: Path, scored: Mapping[str, Path]) -> None:
-    """`grouped` and `scored` are the outputs of `pool` and `judge`."""
+    """Merge the newly scored candidate facts with those kept from an earlier extraction.
+
+    `grouped` and `scored` are the outputs of group_bags and score_bags.
+    """
     files = [*grouped.glob("kept.parquet"), *(folder / "candidates.parquet" for folder in scored.values())]
     none = NO_CANDIDATES.lazy().with_columns(PAIR_HASH)
     pl.concat([none, *(pl.scan_parquet(file, glob=False) for file in files)]).sink_parquet(

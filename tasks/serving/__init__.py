@@ -1,4 +1,4 @@
-"""A trained model on raw text, with no server. Importing the package imports nothing slow."""
+"""Run a trained model on raw text, with no server. Importing the package imports nothing slow."""
 
 from os import PathLike, fspath
 from pathlib import Path
@@ -15,7 +15,10 @@ def load(
     device: str = "auto",
     trust_code: bool = False,
 ) -> "Extractor":
-    """From a model's folder, or from models:/NAME@ALIAS in the MLflow of MLFLOW_TRACKING_URI or of the workspace."""
+    """Load a model from its folder, or from a URI such as models:/NAME@ALIAS.
+
+    A URI is looked up in the MLflow of MLFLOW_TRACKING_URI, or else in the workspace's.
+    """
     from dsre.storage.mlflow.models import fetched, is_uri
     from dsre.storage.workspace import DEFAULT_WORKSPACE, STAMP, Workspace, users_tracking_uri
     from dsre.tasks.serving.extractor import Extractor

@@ -1,4 +1,4 @@
-"""The spaCy component "dsre". spaCy imports this module for every pipeline, so it imports nothing slow."""
+"""Define the spaCy component "dsre". spaCy imports this module for every pipeline, so it imports nothing slow."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,11 +28,15 @@ def make_component(
     ner_types: dict[str, str] | None,
     trust_code: bool,
 ) -> "RelationFinder":
+    """Build the component for `nlp.add_pipe("dsre", config={"model": ...})`."""
     return RelationFinder(model, min_confidence, workspace, ner_types, trust_code)
 
 
 class RelationFinder:
-    """Sets `doc._.relations`, from the KB's names and the Doc's own entities. Bags stay within a Doc."""
+    """This component sets `doc._.relations`, from the KB's names and the Doc's own entities.
+
+    A bag holds the mentions of one Doc only.
+    """
 
     def __init__(
         self,
@@ -50,7 +54,7 @@ class RelationFinder:
         Doc.set_extension("relations", default=None, force=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A process that spaCy spawns loads the model for itself."""
+        """Pickle only the arguments, so that a process which spaCy spawns loads the model for itself."""
         return RelationFinder, self.arguments
 
     def __call__(self, doc: Doc) -> Doc:

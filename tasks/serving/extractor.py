@@ -1,4 +1,4 @@
-"""A model with the names and the reading of its training, so that raw text gets the scores that evaluation gave."""
+"""Read raw text with a model's own gazetteer and text settings, so that it gets the scores that evaluation gave."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -33,6 +33,8 @@ _NO_SENTENCES = pl.DataFrame(SENTENCES.empty_table())
 
 
 class Row(TypedDict):
+    """A row asks about one pair in one text."""
+
     text: str
     head: str
     tail: str
@@ -43,6 +45,8 @@ class Row(TypedDict):
 
 
 class Extractor:
+    """An extractor scores given pairs, or finds facts, in raw text with one trained model."""
+
     def __init__(self, folder: Path, device: str = "auto", trust_code: bool = False) -> None:
         self.model = Model.load(folder, device, trust_code)
         self.reading, self.names = Reading(), name_table(pl.DataFrame(schema=ENTITY_TABLE))
@@ -58,7 +62,7 @@ class Extractor:
     def score(
         self, sentences: str | Iterable[str], head: str, tail: str, evidence: int = 3, **known: str
     ) -> pl.DataFrame:
-        """Every relation for the pair of these names, the likeliest first.
+        """Score every relation for the pair with these names, and return the likeliest first.
 
         `known` may give `head_id`, `tail_id`, `head_type` and `tail_type`, in place of those that the names have.
         """
@@ -70,7 +74,7 @@ class Extractor:
     def score_rows(
         self, rows: Sequence[Mapping[str, Any]], evidence: int = 3, min_confidence: float = 0
     ) -> pl.DataFrame:
-        """As `score`, for rows of `text`, `head`, `tail` and what else is known. A pair's rows are pooled."""
+        """Score many pairs, from rows of `text`, `head`, `tail` and what else is known. A pair's rows form a bag."""
         asked = self._with_ids_and_types(rows)
         _check_length(asked)
         # Rows are joined by their text's number, or each mention of a long text would hold a copy of it.
@@ -80,7 +84,7 @@ class Extractor:
         passages = (Passage(number, None, "", 0, 0, text) for number, text in texts)
         wanted = asked.select(*keys, *TYPE_COLUMNS).unique(keys)
         matched = pl.concat(part.drop(TYPE_COLUMNS).join(wanted, on=keys) for part in self._mentions(passages, None))
-        # The finder reads as alignment does, but knows only the KB's names and ends a pair's sentence where it likes.
+        # The finder misses a pair if the KB lacks a name, or if it puts the two in different sentences.
         located = mention_tables(
             map(self._mention_by_search, asked.join(matched, on=keys, how="anti").iter_rows(named=True))
         )
@@ -88,11 +92,15 @@ class Extractor:
         return self.facts(mentions.with_columns(document_id=pl.lit(None, pl.String)), min_confidence, evidence)
 
     def extract(self, documents: str | Iterable[str], min_confidence: float = 0.5, evidence: int = 3) -> pl.DataFrame:
-        """The facts between the KB's names in these texts, pooled over all of them. A document's id is its number."""
+        """Return the facts between the KB's names in these texts.
+
+        A pair's mentions in all the texts form one bag. A document's id is its number.
+        """
         texts = [documents] if isinstance(documents, str) else documents
         return self.facts(self.mentions(self.passages(texts)), min_confidence, evidence)
 
     def passages(self, texts: Iterable[str]) -> Iterable[Passage]:
+        """Yield the texts' paragraphs, with each text's number as its document id."""
         for number, text in enumerate(texts):
             if not isinstance(text, str) or isinstance(texts, Mapping):
                 raise DsreError(f"Document {number} is not in a list of strings.\nGive the texts alone.")
@@ -100,15 +108,16 @@ class Extractor:
                 yield Passage(str(number), None, "", start, line, paragraph)
 
     def mentions(self, passages: Iterable[Passage], recognise: Recogniser | None = None) -> pl.DataFrame:
+        """Return all the mentions in the passages. `recognise` may add names that the KB lacks."""
         return pl.concat(self._mentions(passages, recognise))
 
     def _mentions(self, passages: Iterable[Passage], recognise: Recogniser | None) -> Iterator[pl.DataFrame]:
-        """Yield a bounded number at a time, and one table at least."""
+        """Yield the mentions in tables of a bounded size. There is always one table at least."""
         for part in chain([_NO_SENTENCES], self.reader.sentences(passages, Tally(), recognise)):
             yield unnested(part.select(SENTENCES.names).cast(_NO_SENTENCES.schema))
 
     def facts(self, mentions: pl.DataFrame, min_confidence: float, evidence: int, by: list[str] = PAIR) -> pl.DataFrame:
-        """`by` has the columns that a bag's mentions share."""
+        """Score the mentions' bags and return the facts, most confident first. A bag's mentions agree in `by`."""
         if not isinstance(min_confidence, Real) or not 0 <= min_confidence <= 1:
             raise DsreError(f"min_confidence is {min_confidence!r}.\nGive a number between 0 and 1.")
         if not isinstance(evidence, Integral) or evidence < 0:
@@ -127,7 +136,7 @@ class Extractor:
         return facts.sort("confidence", "score", descending=True, maintain_order=True)
 
     def _with_ids_and_types(self, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
-        """A name that one entity of the KB bears brings its id and type."""
+        """Return the rows as a table, with the id and type of each name that stands for just one entity of the KB."""
         try:
             checked = msgspec.convert(list(rows) if isinstance(rows, Iterator) else rows, list[Row])
         except msgspec.ValidationError as error:
@@ -153,6 +162,7 @@ class Extractor:
         return table
 
     def _mention_by_search(self, row: Mapping[str, Any]) -> Mention:
+        """Build a row's mention by searching its text for the two names."""
         text, names = row["text"], [row[side] for side in _SIDES]
         if not (spans := closest(*(find_spans(name, text) for name in names))):
             raise DsreError(

@@ -1,4 +1,4 @@
-"""What MLflow loads for a logged model."""
+"""MLflow loads a logged model through this module."""
 
 import threading
 from collections.abc import Mapping
@@ -13,6 +13,8 @@ MOST_ROWS, MOST_CHARACTERS = 100_000, 20_000_000  # in one request
 
 
 class ServedModel:
+    """This answers the requests to a model that MLflow loads or serves."""
+
     def __init__(self, folder: Path) -> None:
         self.extractor, self.lock = Extractor(folder), threading.Lock()  # the server calls from many threads
 

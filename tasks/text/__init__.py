@@ -1,1 +1,1 @@
-"""The steps from a document to tokens, spans, entities and pairs."""
+"""These modules take a document to tokens, spans, entities and pairs."""

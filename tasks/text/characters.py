@@ -1,4 +1,4 @@
-"""Many paragraphs as one array of characters, so that numpy can do the work on each."""
+"""Hold many paragraphs as one array of characters, so that numpy can work on all of them at once."""
 
 import sys
 import unicodedata
@@ -16,12 +16,12 @@ _NORMAL_CODES = np.zeros(sys.maxunicode + 1, np.uint32)  # by code point, filled
 
 
 def fold(text: str) -> str:
-    """The form in which a name and the text are compared."""
+    """Return the form in which names and text are compared: lower case, with one spelling of spaces and accents."""
     return " ".join(unicodedata.normalize("NFC", text).lower().replace("’", "'").replace("ς", "σ").split())
 
 
 class Characters:
-    """All offsets are into `text`, where a line break follows each paragraph."""
+    """This holds a batch of paragraphs. All offsets are into `text`, where a line break follows each paragraph."""
 
     def __init__(self, paragraphs: Sequence[str]) -> None:
         self.paragraphs, self.text = paragraphs, "\n".join([*paragraphs, ""])
@@ -35,6 +35,7 @@ class Characters:
         self.is_space = self.normal_codes == _SPACE
 
     def paragraph_at(self, offsets: np.ndarray) -> np.ndarray:
+        """Return the number of the paragraph that each offset is in."""
         return self.starts.searchsorted(offsets, "right") - 1
 
     def slices(self, starts: np.ndarray, ends: np.ndarray) -> list[str]:
@@ -42,9 +43,10 @@ class Characters:
         return [text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
     def normalised(self) -> str:
-        """The text without case, accents or repeated spaces, so that what folds alike is sketched alike.
+        """Return the text without case, accents or repeated spaces, for the gazetteer to search.
 
-        The first and last letter of each word are marked, which keeps "ann" from being found in "annapolis".
+        Strings that `fold` makes equal are equal here too. The first and last letter of each word get codes of their
+        own, which keeps "ann" from being found in "annapolis".
         """
         codes = np.delete(self.normal_codes, self._left_out)
         is_letter = np.pad((codes - np.uint32(ord("a"))) < 26, 1)
@@ -54,9 +56,11 @@ class Characters:
         return str(codes.data, "utf-32-le")
 
     def from_normalised(self, offsets: np.ndarray) -> np.ndarray:
+        """Convert offsets in the normalised text to offsets in `text`."""
         return offsets + (self._left_out - np.arange(len(self._left_out))).searchsorted(offsets, "right")
 
     def to_normalised(self, offsets: np.ndarray) -> np.ndarray:
+        """Convert offsets in `text` to offsets in the normalised text."""
         return offsets - self._left_out.searchsorted(offsets)
 
     @cached_property
@@ -67,6 +71,7 @@ class Characters:
 
 
 def _normal_code(character: str) -> int:
+    """Return the code point that stands for a character in the normalised text."""
     if character.isspace():
         return _SPACE
     base = unicodedata.normalize("NFD", fold(character))[0]

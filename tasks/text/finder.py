@@ -1,4 +1,4 @@
-"""The mention finder: spaCy's sentences and tokens, with the KB's names in them, for many paragraphs at once."""
+"""Find the sentences, tokens and entity spans of many paragraphs at once. Sentences and tokens are spaCy's."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from dsre_model.features.lists import concatenated_ranges, nest
 
 
 class NerSpan(NamedTuple):
-    """A name that something other than the KB has found."""
+    """This is a span that named-entity recognition found, whose entity the KB may lack."""
 
     paragraph: int
     start: int  # characters, in the paragraph
@@ -26,18 +26,25 @@ class NerSpan(NamedTuple):
 
 
 class Found(NamedTuple):
-    entities: pl.DataFrame  # id, name, type: the KB's, and then the ner_spans'
-    sentences: pl.DataFrame  # paragraph, start in it, text, tokens
+    """These three tables hold what the finder found in a batch of paragraphs."""
+
+    entities: pl.DataFrame  # id, name, type: the KB's, and then those that NER found
+    sentences: pl.DataFrame  # paragraph, start in that paragraph, text, tokens
     # In the text's order: sentence, entity as in `Gazetteer.hits`, and start, end, char_start, char_end in the sentence
     spans: pl.DataFrame
 
 
 class MentionFinder:
+    """The finder splits paragraphs into sentences and tokens, and finds the gazetteer's names in them."""
+
     def __init__(self, tokeniser: Tokeniser, gazetteer: Gazetteer) -> None:
         self.tokeniser, self.gazetteer = tokeniser, gazetteer
 
     def find(self, paragraphs: Sequence[str], prefilter: bool = True, ner_spans: Sequence[NerSpan] = ()) -> Found:
-        """Every sentence, or with `prefilter` at least those with two names. Offsets are into the text as written."""
+        """Return the paragraphs' sentences and entity spans, with offsets into the text as written.
+
+        With `prefilter`, sentences that cannot hold two names may be left out.
+        """
         characters = Characters(paragraphs)
         hits, known = self.gazetteer.hits(characters), self.gazetteer.entities
         if ner_spans:
@@ -75,7 +82,7 @@ class MentionFinder:
 def _with_ner_spans(
     characters: Characters, hits: pl.DataFrame, entities: pl.DataFrame, ner_spans: Sequence[NerSpan]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """They join the hits and the entities, unless they overlap a name of the KB."""
+    """Add the NER spans to the hits and the entities, except those that overlap a name of the KB."""
     found = pl.DataFrame(ner_spans, dict.fromkeys(NerSpan._fields[:3], pl.Int64) | entities.schema, orient="row")
     found = found.with_columns(pl.col("start", "end") + pl.Series(characters.starts[found["paragraph"].to_numpy()]))
     reach = np.maximum.accumulate(np.append(0, hits["end"].to_numpy()))
@@ -90,7 +97,10 @@ def _with_ner_spans(
 
 
 def _matches(characters: Characters, hits: pl.DataFrame, tokens: Tokens) -> list[np.ndarray]:
-    """The hits that are whole tokens. Where they overlap, the one with the most tokens wins, and then the leftmost."""
+    """Return the starts, ends and entities of the hits that are whole tokens.
+
+    Where hits overlap, the one with the most tokens wins, and then the leftmost.
+    """
     columns = hits.select("start", "end", "entity").to_numpy().T
     starts, ends = hits["start"].to_numpy(), hits["end"].to_numpy()
     firsts, lasts = tokens.starts.searchsorted(starts), tokens.ends.searchsorted(ends)
@@ -109,7 +119,7 @@ def _matches(characters: Characters, hits: pl.DataFrame, tokens: Tokens) -> list
 
 
 def _keep_names_whole(characters: Characters, tokens: Tokens, firsts: np.ndarray, stops: np.ndarray) -> None:
-    """No sentence ends inside a name, nor at the name's own mark, as in "Yahoo! hired her"."""
+    """Undo the sentence breaks inside a name, or after its own punctuation, as in "Yahoo! hired her"."""
     tokens.starts_sentence[concatenated_ranges(firsts + 1, stops - firsts - 1)] = False
     text, starts = characters.text, tokens.starts
     for stop in stops[np.isin(characters.codes[tokens.ends[stops - 1] - 1], list(b".!?"))].tolist():

@@ -1,4 +1,4 @@
-"""spaCy's tokenizer for a language, asked about each distinct word only once."""
+"""Tokenise with spaCy's rules for a language, asking spaCy about each distinct word only once."""
 
 import multiprocessing
 import re
@@ -23,7 +23,7 @@ _WORDS_KEPT = 300_000
 
 
 class Tokeniser(dict[str, tuple[str, ...]]):
-    """Maps a word, as spaces part it, to its tokens. With few exceptions, spaCy's rules look no further."""
+    """This maps a space-delimited word to its tokens. With few exceptions, spaCy's rules look no further than that."""
 
     def __init__(self, language: str) -> None:
         self.language, self.spacy = language, spacy_tokenizer(language)
@@ -44,7 +44,11 @@ class Tokeniser(dict[str, tuple[str, ...]]):
         return tokens
 
     def _tokens_from_shape(self, word: str) -> tuple[str, ...]:
-        """Apart from their exceptions, the English rules see only the case of a word's first and last two letters."""
+        """Tokenise an English word by a cached word of the same shape, or return () if that is not safe.
+
+        Apart from their exceptions, the English rules see only the case of a word's first letter and last two. Without
+        this short cut, find_mentions takes 1.4 times as long on a file of wikifb.
+        """
         if self.language != "en" or not (match := _PUNCTUATED_WORD(word)):
             return ()
         before, letters, after = match.groups()
@@ -54,25 +58,28 @@ class Tokeniser(dict[str, tuple[str, ...]]):
         return tuple([token.replace(shape, letters) for token in self[before + shape + after]])
 
     def splits_by_word(self, text: str) -> bool:
-        """Whether the text's tokens are those of its words, each taken alone."""
+        """Tell whether the text's tokens are those of its words, each taken alone."""
         return self.rules is not None and not (self.spaced_rules and self.spaced_rules.search(text))
 
     def word_by_word(self, text: str) -> list[str]:
+        """Tokenise each word alone, ignoring the few rules that span a space."""
         return list(chain.from_iterable(map(self.__getitem__, text.split())))
 
     def tokens(self, text: str) -> list[str]:
+        """Return the tokens that spaCy gives for the text, without white space."""
         if self.splits_by_word(text):
             return self.word_by_word(text)
         return [token.text for token in self.spacy(" ".join(text.split())) if not token.text.isspace()]
 
     def kind(self, token: str) -> int:
-        """What the token is to spaCy's sentencizer."""
+        """Return what the token is to spaCy's sentencizer: WORD, PUNCTUATION or SENTENCE_END."""
         if token.isalnum():
             return WORD
         return SENTENCE_END if token in self.sentence_ends else PUNCTUATION if self.is_punct(token) else WORD
 
 
 def spacy_tokenizer(language: str) -> Any:
+    """Return spaCy's tokenizer for a language, set up for speed."""
     with _torch_hidden():
         import spacy
     try:
@@ -84,8 +91,8 @@ def spacy_tokenizer(language: str) -> Any:
         ) from error
     tokenizer: Any = nlp.tokenizer
     if isinstance(tokenizer, spacy.tokenizer.Tokenizer):
-        tokenizer.vocab.lex_attr_getters = {}  # a new word's shape, norm and flags cost more than cutting it
-        # The rules take quadratic time over a run of marks with no space, so a long run stays one token.
+        tokenizer.vocab.lex_attr_getters = {}  # a new word's shape, norm and flags cost more than tokenising it
+        # The rules take quadratic time over a run of punctuation with no space, so a long run stays one token.
         own = tokenizer.token_match
         tokenizer.token_match = (lambda text: _LONG_RUN(text) or own(text)) if own else _LONG_RUN
         tokenizer.max_cache_size = 10**6  # the default fills up at once
@@ -93,6 +100,8 @@ def spacy_tokenizer(language: str) -> Any:
 
 
 class _NoTorch:
+    """This import hook makes torch look absent to the thread that created it."""
+
     def __init__(self) -> None:
         self.thread = threading.get_ident()
 
@@ -103,9 +112,10 @@ class _NoTorch:
 
 @contextmanager
 def _torch_hidden() -> Iterator[None]:
-    """spaCy imports torch if it can, which takes three times as long as the rest, and tokenises without it.
+    """Keep spaCy from importing torch, which triples the time of its import and is not needed to tokenise.
 
-    Only in the command and in workers: a user's own program may go on to load a spaCy model that needs torch.
+    This applies only in the command and in workers, since a user's own program may go on to load a spaCy model that
+    needs torch.
     """
     if Path(sys.argv[0]).stem != "dsre" and not multiprocessing.parent_process():
         yield

@@ -1,4 +1,4 @@
-"""Which entity a name stands for, and where names may stand in a text. A KB has millions, so they stay in columns."""
+"""The gazetteer finds names in a text and links them to entities. A KB has millions, so they stay in columns."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
@@ -18,7 +18,11 @@ _NAMES_AT_ONCE = 100_000
 
 
 def name_table(entities: pl.DataFrame, never_match: Sequence[str] = (), best_known: bool = False) -> pl.DataFrame:
-    """A row for each name and entity that it may stand for, sorted. An entity's own name beats another's alias."""
+    """Return a sorted table with a row for each name and each entity that it may stand for.
+
+    An entity's own name beats another's alias. With `best_known`, a shared name goes to the entity that has by far the
+    most facts, if there is one.
+    """
     names = pl.concat(
         [
             entities.with_columns(spelling="name", is_alias=False).drop("aliases"),
@@ -42,12 +46,15 @@ def name_table(entities: pl.DataFrame, never_match: Sequence[str] = (), best_kno
 
 
 def write_names(names: pl.DataFrame, folder: Path) -> None:
+    """Write a table from `name_table` into the folder."""
     names.rechunk().write_parquet(folder / NAMES, row_group_size=1_000_000)  # the same bytes on any machine
 
 
 class Gazetteer:
+    """A gazetteer searches a text for all the names of a KB at once."""
+
     def __init__(self, table: pl.DataFrame, require_capital: bool) -> None:
-        """From `name_table`. Entities are known by their row in `entities`."""
+        """Index a table from `name_table`. An entity's number is its row in `self.entities`."""
         self.require_capital = require_capital
         self.entities = table.select("id", "name", "type").unique("id", keep="first", maintain_order=True)
         numbers = self.entities.select("id").with_row_index("entity")
@@ -57,7 +64,7 @@ class Gazetteer:
         self.automaton = BytesAhoCorasick(patterns, implementation=Implementation.ContiguousNFA)
 
     def hits(self, characters: Characters) -> pl.DataFrame:
-        """The `start`, `end` and `entity` of every region that spells a name, whether or not it is whole tokens.
+        """Return the `start`, `end` and `entity` of every match of a name, whether or not it is whole tokens.
 
         A name that several entities share has a negative number in place of the entity.
         """
@@ -74,7 +81,7 @@ class Gazetteer:
         return linked.drop("written").sort("start", "end")
 
     def _link(self, written: pl.Series) -> pl.DataFrame:
-        """Case is ignored, but a name that starts with a capital needs one."""
+        """Return the entity for each string as written. Case is ignored, but a capitalised name needs its capital."""
         folded = pl.Series(map(fold, written), dtype=pl.String)
         firsts = self.table["folded"].search_sorted(folded, "left").to_numpy().astype(np.int64)
         counts = self.table["folded"].search_sorted(folded, "right").to_numpy() - firsts

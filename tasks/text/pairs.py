@@ -1,4 +1,4 @@
-"""From the names in sentences to pairs of entities."""
+"""Turn the entity spans of sentences into pairs of entities."""
 
 import numpy as np
 import polars as pl
@@ -9,9 +9,9 @@ _SIDE = ("entity", "start", "end", "char_start", "char_end")
 
 
 def closest_pairs(spans: pl.DataFrame) -> pl.DataFrame:
-    """A row for each sentence and ordered pair, from the spans that `spans.closest` would choose.
+    """Return a row for each sentence and ordered pair, with the two spans that `spans.closest` would choose.
 
-    The later one's entity never stands between them, so only such pairs of spans are compared.
+    The later span's entity never stands between the closest two, so only such pairs of spans are compared.
     """
     numbered = spans.with_row_index("at").with_columns(pl.col("at").cast(pl.Int64))
     since = pl.col("at").shift().over("sentence", "entity") + 1

@@ -1,4 +1,4 @@
-"""A corpus as a stream of paragraphs, each with what is known of its document."""
+"""Read a corpus as a stream of paragraphs, each with what is known of its document."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -20,6 +20,8 @@ _TALLY = "tally.json"
 
 
 class Passage(msgspec.Struct, array_like=True, gc=False):
+    """A passage is one paragraph, with its document's id and date, and its place in the input."""
+
     document_id: str
     date: date | None
     place: str
@@ -28,6 +30,7 @@ class Passage(msgspec.Struct, array_like=True, gc=False):
     text: str
 
     def place_of(self, offset: int) -> str:
+        """Return where this offset of the passage is in its file, in words for a message."""
         if self.line:
             return f"{self.place.partition(', line ')[0]}, line {self.line + self.text.count(chr(10), 0, offset)}"
         return f"{self.place}, character {self.start + offset}"
@@ -35,7 +38,7 @@ class Passage(msgspec.Struct, array_like=True, gc=False):
 
 @dataclass
 class Tally:
-    """What was read, matched and dropped. Those of a corpus's parts add up to the whole's."""
+    """A tally counts what was read, matched and dropped. The tallies of a corpus's shards add up to the corpus's."""
 
     drops: Drops = field(default_factory=Drops)
     read: Counter[str] = field(default_factory=Counter)
@@ -46,6 +49,7 @@ class Tally:
         write_json(folder / _TALLY, vars(self) | {"drops": self.drops.saved()})
 
     def add_saved(self, folder: Path) -> None:
+        """Add the tally that a stage saved in this folder."""
         saved: dict[str, Any] = read_json(folder / _TALLY)
         for reason, drop in saved.pop("drops").items():
             self.drops.count(reason, drop["count"], drop["examples"])
@@ -56,6 +60,7 @@ class Tally:
 def read_passages(
     corpus: Mapping[str, Path], form: CorpusFormat, period: Period | None, tally: Tally
 ) -> Iterator[Passage]:
+    """Yield the paragraphs of the documents in the period, and count the documents in `tally`."""
     tally.read.update(files=len(corpus), documents=0, documents_with_a_date=0)
     for name, path in corpus.items():
         for document in read_documents(name, path, form, tally.drops):

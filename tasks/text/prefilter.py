@@ -1,4 +1,4 @@
-"""Which regions of a text are worth tokenising: runs of whole sentences that may hold two names."""
+"""Choose the regions of a text that are worth tokenising: runs of whole sentences that may hold two names."""
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ from dsre.tasks.text.language import Tokeniser
 def candidate_regions(
     characters: Characters, hits: pl.DataFrame, tokeniser: Tokeniser
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The regions' starts and ends."""
+    """Return the starts and ends of the regions that have hits of two different entities."""
     paragraphs = _with_two_names(characters.starts, hits)
     divisible = [at for at in paragraphs.tolist() if tokeniser.splits_by_word(characters.paragraphs[at])]
     bounds = np.sort(
@@ -28,7 +28,7 @@ def _with_two_names(bounds: np.ndarray, hits: pl.DataFrame) -> np.ndarray:
 def _certain_sentence_starts(
     characters: Characters, paragraphs: list[int], hits: pl.DataFrame, tokeniser: Tokeniser
 ) -> np.ndarray:
-    """Where a sentence starts whatever the rest says: at a capital after a word whose last token is a full stop."""
+    """Return the offsets where a sentence must start: at a capital after a word whose last token is a full stop."""
     stops = np.flatnonzero(characters.codes[:-2] == ord("."))
     stops = stops[characters.is_space[stops + 1] & np.isin(characters.paragraph_at(stops), paragraphs)]
     stops = stops[characters.paragraph_at(stops) == characters.paragraph_at(stops + 2)]

@@ -1,4 +1,4 @@
-"""From paragraphs to mentions, the same for alignment, extraction and serving."""
+"""Turn paragraphs into mentions, in the same way for alignment, extraction and serving."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -20,13 +20,15 @@ Recogniser = Callable[[Sequence[Passage]], list[NerSpan]]  # finds names that th
 
 
 class MentionReader:
+    """The reader finds every pair of entities that share a sentence."""
+
     def __init__(self, names: pl.DataFrame, reading: Reading) -> None:
-        """`names` is from `name_table`."""
+        """Prepare to find the names of a table from `name_table`."""
         self.reading = reading
         self.finder = MentionFinder(Tokeniser(reading.language), Gazetteer(names, reading.require_capital))
 
     def sentences(self, text: Iterable[Passage], tally: Tally, recognise: Recogniser | None) -> Iterator[pl.DataFrame]:
-        """A bounded number at a time, each with the list of its `mentions`."""
+        """Yield the sentences that hold a pair, in tables of a bounded size, each with its list of `mentions`."""
         limits = self.reading.max_sentence_tokens, self.reading.max_sentence_entities
         for passages in _batches(text):
             ner_spans = recognise(passages) if recognise else []
@@ -67,7 +69,7 @@ def _count_names(found: Found, paragraphs: int, tally: Tally) -> None:
 def _usable_spans(
     found: Found, passages: list[Passage], most_tokens: int, most_entities: int, tally: Tally
 ) -> pl.DataFrame:
-    """The spans in the sentences that give mentions, with a `slice` that bounds how many are made at once."""
+    """Return the spans of the sentences that give mentions. Their `slice` bounds how many are made at once."""
     spans = found.spans.filter(pl.col("entity") >= 0)
     counts = spans.group_by("sentence").agg(entities=pl.col("entity").n_unique())
     kept = counts.filter(pl.col("entities") > 1).sort("sentence")

@@ -1,4 +1,4 @@
-"""Names that the KB lacks, from a spaCy pipeline's named entities."""
+"""Find names that the KB lacks, with a spaCy pipeline's named-entity recogniser."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -17,7 +17,7 @@ _NOT_NEEDED = ["tagger", "morphologizer", "parser", "senter", "lemmatizer", "att
 
 
 def load_recogniser(folder: Path, types: Mapping[str, str]) -> Recogniser:
-    """`types` has the labels to keep, each with the KB's type for it."""
+    """Return a function that runs this pipeline's NER. `types` maps each NER label to keep to the KB's type."""
     nlp = _pipeline(folder, str(folder_digests(folder)))
 
     def recognise(passages: Sequence[Passage]) -> list[NerSpan]:
@@ -28,7 +28,7 @@ def load_recogniser(folder: Path, types: Mapping[str, str]) -> Recogniser:
 
 
 def to_ner_spans(entities: Iterable[Any], types: Mapping[str, str], paragraph: int, offset: int = 0) -> list[NerSpan]:
-    """From spaCy's spans. `offset` is where their paragraph starts in their Doc."""
+    """Convert spaCy's spans, keeping those with a label in `types`. The paragraph starts at `offset` in their Doc."""
     found = []
     for span in entities:
         if span.label_ in types and (name := " ".join(span.text.split())):
@@ -43,6 +43,7 @@ def to_ner_spans(entities: Iterable[Any], types: Mapping[str, str], paragraph: i
 
 @lru_cache(maxsize=1)
 def _pipeline(folder: Path, digests: str) -> Any:
+    """Load the pipeline without the components that NER doesn't need. `digests` only keys the cache."""
     import spacy
 
     try:

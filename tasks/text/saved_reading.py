@@ -1,4 +1,4 @@
-"""The way of reading text that a model was trained with, which its folder keeps."""
+"""Save and load the text settings that a model was trained with, which its folder keeps."""
 
 from dataclasses import asdict
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Half-open spans, and placing a pair's names in a sentence."""
+"""Locate a pair's names in a sentence, as half-open spans."""
 
 import re
 import unicodedata
@@ -8,12 +8,15 @@ from itertools import pairwise, product
 
 Span = tuple[int, int]
 
-# Of a word that a name must not be cut out of. Thai, Chinese, Japanese and Korean names touch their neighbours.
+# A name may not touch one of these letters. Thai, Chinese, Japanese and Korean are left out, since names there do.
 _LETTER = r"[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 
 
 def closest(heads: Sequence[Span], tails: Sequence[Span]) -> tuple[Span, Span] | None:
-    """The two find_spans with the least between them, and of those the first. Overlapping ones are a last resort."""
+    """Return the head and tail spans with the least between them, and of those the first.
+
+    Overlapping spans are a last resort.
+    """
 
     def order(pair: tuple[Span, Span]) -> tuple[bool, int, int]:
         (start, end), (later_start, _) = sorted(pair)
@@ -31,7 +34,7 @@ def _next_after(spans: Sequence[Span], others: Sequence[Span]) -> list[tuple[Spa
 
 
 def find_spans(name: str, text: str) -> list[Span]:
-    """Where the name stands as whole words: exactly, or failing that in any case and with spaces for underscores."""
+    """Return where the name stands as whole words: exactly, or else in any case and with spaces for underscores."""
     exact, at = [], text.find(name) if name else -1
     while at >= 0:
         end = at + len(name)
@@ -47,7 +50,7 @@ def find_spans(name: str, text: str) -> list[Span]:
 
 
 def _any_form(word: str) -> str:
-    """An accent may be typed as one code point or two, or be left out, as the New York Times does."""
+    """Return a pattern for the word with its accents composed, decomposed, or left out as in the New York Times."""
     forms = [unicodedata.normalize(kind, word) for kind in ("NFC", "NFD")]
     forms.append(re.sub("[\u0300-\u036f]", "", forms[1]) or word)
     return f"(?:{'|'.join(map(re.escape, dict.fromkeys(forms)))})"
@@ -56,7 +59,7 @@ def _any_form(word: str) -> str:
 def tokenise_around(
     text: str, head: Span, tail: Span, tokenise: Callable[[str], list[str]]
 ) -> tuple[list[str], Span, Span]:
-    """Tokens that begin and end where the two character spans do, and those spans over them."""
+    """Tokenise the text so that tokens break at both character spans. Return the tokens and the two token spans."""
     tokens: list[str] = []
     token_at = {0: 0}
     for start, end in pairwise(sorted({0, *head, *tail, len(text)})):

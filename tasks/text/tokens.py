@@ -1,4 +1,4 @@
-"""The tokens of many regions of text as columns, with the starts of their sentences."""
+"""Tokenise many regions of text into columns, and find where their sentences start."""
 
 from dataclasses import dataclass
 
@@ -13,14 +13,16 @@ from dsre_model.features.lists import concatenated_ranges, offsets_of
 
 @dataclass
 class Tokens:
+    """These columns have a row for each token, in the text's order."""
+
     texts: pa.Array
-    starts: np.ndarray  # characters
+    starts: np.ndarray  # in characters
     ends: np.ndarray
-    starts_region: np.ndarray  # of its region
-    starts_sentence: np.ndarray  # a sentence
+    starts_region: np.ndarray
+    starts_sentence: np.ndarray
 
     def with_full_stops_split(self, tokens: np.ndarray) -> "Tokens":
-        """These tokens end in a full stop, which becomes a token of its own."""
+        """Return a copy in which the final full stop of each of these tokens is a token of its own."""
         count, after = len(self.starts), tokens + 1
         if not len(tokens):
             return self
@@ -37,12 +39,13 @@ class Tokens:
 
 
 def tokenise(characters: Characters, starts: np.ndarray, ends: np.ndarray, tokeniser: Tokeniser) -> Tokens:
+    """Return the tokens of the regions with these starts and ends."""
     nested = pa.array(map(tokeniser.tokens, characters.slices(starts, ends)), pa.list_(pa.string()))
     texts, offsets = nested.flatten(), nested.offsets.to_numpy()
     distinct = texts.dictionary_encode()
     words, which = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
 
-    # The tokens spell the text without its white space, which places them.
+    # The tokens spell the text without its white space, which gives their offsets.
     written = concatenated_ranges(starts, ends - starts)
     written = written[~characters.is_space[written]]
     widths = pc.utf8_length(pc.replace_substring(distinct.dictionary, " ", "")).to_numpy()
@@ -56,7 +59,7 @@ def tokenise(characters: Characters, starts: np.ndarray, ends: np.ndarray, token
 
 
 def _sentence_starts(kinds: np.ndarray, starts_region: np.ndarray) -> np.ndarray:
-    """spaCy's sentencizer on arrays: after a mark that ends sentences, the next starts at the first word."""
+    """Apply spaCy's sentencizer to arrays: a sentence starts at the first word after sentence-final punctuation."""
     deciding = np.flatnonzero((kinds != PUNCTUATION) | starts_region)
     starts_sentence = starts_region.copy()
     starts_sentence[deciding[1:][(kinds[deciding[:-1]] == SENTENCE_END) & (kinds[deciding[1:]] == WORD)]] = True

@@ -1,1 +1,1 @@
-"""The stages that turn mentions into bags, and bags into models."""
+"""These stages turn mentions into bags, and bags into models."""

@@ -1,4 +1,4 @@
-"""Preprocess: mentions become bags of integers, with a vocabulary and its vectors."""
+"""Turn mentions into bags of integers, with a vocabulary and its vectors."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -39,7 +39,10 @@ def preprocess(
     encoding: str,
     settings: PreprocessSettings,
 ) -> None:
-    """Only the integers are held whole, and never the text. A `pretrained` transformer brings its own vocabulary."""
+    """Build the vocabulary and its word vectors, and encode each split's mentions as bags of token ids.
+
+    A `pretrained` transformer brings its own vocabulary. Only the integers are held in memory whole, never the text.
+    """
     featuriser: WordFeaturiser
     if pretrained:
         featuriser, matrix = _from_transformer(pretrained)
@@ -72,7 +75,10 @@ def _train_sentences(mentions: Path) -> Iterator[pa.ChunkedArray]:
 
 
 class _TrainWords:
-    """Train's tokens in every form that may be looked up. Only a vector file beyond the limit asks for them."""
+    """This set holds train's tokens in every form that may be looked up.
+
+    It is built on first use, since only a vector file with more words than the limit needs it.
+    """
 
     def __init__(self, mentions: Path) -> None:
         self.mentions = mentions
@@ -103,6 +109,7 @@ def _from_transformer(folder: Path) -> tuple[PieceFeaturiser, np.ndarray]:
 
 
 def _coverage(bags: pa.Table, featuriser: WordFeaturiser, vectors: Path | None) -> dict[str, float]:
+    """Return the vocabulary's size and the share of the bags' tokens that it covers, which must be above 0."""
     known = np.isin(flattened(bags["token_ids"]), featuriser.unknown_ids, invert=True).mean()
     if not known:
         source = vectors or "the transformer's vocabulary"

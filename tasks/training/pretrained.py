@@ -1,4 +1,4 @@
-"""Pretrained: a transformer from Hugging Face or from a folder, fetched once for all the trainings that use it."""
+"""Fetch a pretrained transformer once, for all the trainings that use it."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from dsre.tasks.stage import stage
 
 @stage("pretrained", fetches_transformer=True)
 def fetch_transformer(output: Path, *, source: str | Path) -> None:
-    """Save the tokenizer and the weights of a name on Hugging Face, or of a folder."""
+    """Fetch a pretrained transformer's tokenizer and weights, from Hugging Face or from a folder."""
     from dsre_model.encoders import transformer  # it imports torch
 
     for kind in ("AutoTokenizer", "AutoModel"):

@@ -1,4 +1,4 @@
-"""Train: bags become a model. The test split is not among the inputs."""
+"""Turn bags into a model. The test split is not among the inputs."""
 
 import os
 import platform
@@ -44,7 +44,10 @@ def train(
     own_files: Mapping[str, Path],  # those that the settings name, so that their content is in the key
     fold: tuple[int, int] | None,
 ) -> None:
-    """With `fold`, that part of train validates in place of val. `pretrained` is the output of that stage."""
+    """Train one model on the training bags, and save it with the history of its epochs.
+
+    With `fold`, that part of train validates in place of val. `pretrained` is the output of fetch_transformer.
+    """
     bags = _split_at_fold(read_table(train_bags), *fold) if fold else (read_table(train_bags), read_table(val_bags))
     device = _device(settings)
     if pretrained:
@@ -74,11 +77,12 @@ def train(
 
 
 def _split_at_fold(bags: pa.Table, number: int, parts: int) -> tuple[pa.Table, pa.Table]:
+    """Return the bags outside fold `number` of `parts`, and the bags inside it."""
     import polars as pl
 
     from dsre.tasks.data.splits import pair_draws
 
-    # The draw's last bits, since its first ones have chosen the split.
+    # Use the draw's last bits, since its first ones have chosen the split.
     draws = pair_draws(pl.DataFrame(bags.select(PAIR))).to_numpy()
     validates = (draws * 2**48).astype(np.int64) % parts == number - 1
     return bags.filter(~validates), bags.filter(validates)
@@ -93,7 +97,7 @@ def _device(settings: Settings) -> str:
 
 
 def _gpu_lock(device: str) -> AbstractContextManager[object]:
-    """One GPU serves one of this user's trainings at a time, whichever process or run they are in."""
+    """Return a lock that gives the GPU to one of this user's trainings at a time, across processes and runs."""
     if device != "cuda":
         return nullcontext()
     gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].replace("/", "-")

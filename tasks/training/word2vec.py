@@ -1,4 +1,4 @@
-"""Word vectors from the training text, for users who bring none."""
+"""Learn word vectors from the training text, for users who bring none."""
 
 import math
 from collections import Counter
@@ -21,7 +21,7 @@ _SEPARATOR = "\x1f"
 
 
 def train_word2vec(sentences: Iterable[pa.ChunkedArray], settings: PreprocessSettings) -> tuple[list[str], np.ndarray]:
-    """Lower-case words with their vectors. Each distinct sentence counts once, however many pairs it has."""
+    """Return lower-case words and their vectors. Each distinct sentence counts once, however many pairs it has."""
     lower = cache(lambda token: normal_form(token, lowercase=True))
     joined = dict.fromkeys(s for part in sentences for s in pc.unique(pc.binary_join(part, _SEPARATOR)).to_pylist())
     text = [list(map(lower, sentence.split(_SEPARATOR))) for sentence in joined]

@@ -1,4 +1,4 @@
-"""Benchmarks by name, from a server on loopback."""
+"""Download benchmarks by name, from a server on loopback."""
 
 import json
 import threading

@@ -26,7 +26,7 @@ def finder_of(entities, require_capital=True, language="en"):
 
 
 def read(finder, paragraphs, prefilter=False):
-    """Each sentence with its occurrences, whose `id` is None where the name is shared."""
+    """Return each sentence with its occurrences, whose `id` is None where the name is shared."""
     found, ids = finder.find(paragraphs, prefilter), dict(enumerate(finder.gazetteer.entities["id"]))
     rows = [row | {"occurrences": []} for row in found.sentences.to_dicts()]
     for occurrence in found.spans.to_dicts():

@@ -30,7 +30,7 @@ def small_shards(monkeypatch):
 
 @pytest.fixture
 def run(tmp_path, write):
-    """The output, with the number of shards that it added to the workspace."""
+    """Return the output, with the number of shards that it added to the workspace."""
     write("kb.csv", "".join(f"Voss{n},left,Marr{n % 5}\n" for n in range(7)))
 
     def run(corpus, **settings):
