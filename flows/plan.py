@@ -1,4 +1,4 @@
-"""What a run is asked to do, checked before anything slow is imported or started."""
+"""Work out and check what a run is asked to do, before anything slow is imported or started."""
 
 import os
 from collections.abc import Callable
@@ -21,6 +21,8 @@ NO_SCHEDULE = "off"  # as `dsre up --schedule` takes it
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan lists what one run must train and evaluate."""
+
     config: Config
     trainings: dict[str, Training]
     evaluates: bool
@@ -44,6 +46,7 @@ def config_path(config: str | None, demo: bool) -> Path | None:
 
 
 def no_config() -> DsreError:
+    """Return the error for a folder that has no config."""
     return DsreError(
         f"There is no {DEFAULT_CONFIG} in {Path.cwd()}.\n"
         "Run this in your project's folder, or give its config. `dsre init` writes one."
@@ -82,7 +85,7 @@ def make_plan(stage: str, path: Path, options: RunOptions) -> Plan:
         variants = variants_of(chosen)
         if options.models:
             raise DsreError("reproduce trains the models that its experiments need.\nLeave `models` out.")
-        if options.seed is None and options.seeds is None and not {"seed", "seeds"} & set(map(str.lower, config.train)):
+        if options.seed is None and options.seeds is None and not {"seed", "seeds"} & config.train.model_fields_set:
             overrides["seeds"] = list(DEFAULT_SEEDS)
     trainings = choose_trainings(config.train, path.absolute().parent, variants, **overrides)
     if variants == {} or (predictions and not options.models):
@@ -111,7 +114,7 @@ def _notes(config: Config, trainings: dict[str, Training]) -> list[str]:
 
 
 def _prediction_files(predictions: Names) -> dict[str, Path]:
-    """A file's name holds a dot or a slash, so it is never a model's too."""
+    """Return other systems' prediction files by name. A name has a dot or a slash, so it is never a model's."""
     typed = [predictions] if isinstance(predictions, str) else predictions or []
     files = {name: Path(name).expanduser().absolute() for name in typed}
     for path in files.values():
@@ -123,7 +126,7 @@ def _prediction_files(predictions: Names) -> dict[str, Path]:
 
 
 def with_dataset(config: Config, download: Callable[[str, str], Path] = fetch) -> Config:
-    """With the files of its `dataset` filled in, after downloading them if need be."""
+    """Return the config with the files of its `dataset` filled in, after downloading them if need be."""
     data = config.data
     if not data.dataset:
         return config

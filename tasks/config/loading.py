@@ -1,4 +1,4 @@
-"""Loading dsre.toml, with errors that name the setting and the remedy."""
+"""Load dsre.toml, with errors that name the setting and the remedy."""
 
 import tomllib
 from collections.abc import Sequence
@@ -10,14 +10,20 @@ from pydantic import ValidationError
 
 from dsre.storage.datasets import files_in
 from dsre.tasks.config.schema import Config
+from dsre.tasks.config.train_section import TrainSettings
 from dsre_model.errors import DsreError
+
+Config.model_rebuild(_types_namespace={"TrainSettings": TrainSettings})
 
 DEFAULT_CONFIG = "dsre.toml"
 _OF_TRAINING = ("corpus", "train", "val", "test", "dataset", "relations", "vectors")
 
 
 def load_config(path: Path, corpus: Sequence[str] | None = None) -> Config:
-    """With `corpus`, it is for extraction: that, or else [extract]'s, takes the place of the text under [data]."""
+    """Read and check a config.
+
+    Extraction passes `corpus`. Those files, or [extract]'s if it is empty, then replace the training text under [data].
+    """
     try:
         table = _table(path)
         if corpus is not None:
@@ -37,7 +43,7 @@ def load_config(path: Path, corpus: Sequence[str] | None = None) -> Config:
 
 
 def named_inputs(path: Path) -> list[Path]:
-    """The files, folders and globs of a config that has been loaded, whether or not they exist."""
+    """Return the files, folders and globs that a valid config names, whether or not they exist."""
     sections = _lowered(_table(path))
     data, extract = _lowered(sections.get("data")), _lowered(sections.get("extract"))
     values = [
@@ -61,6 +67,7 @@ def _lowered(section: object) -> dict[str, Any]:
 
 
 def _with_corpus(table: dict[str, Any], corpus: Sequence[str]) -> dict[str, Any]:
+    """Return the config's table with the corpus to extract from in place of the training data."""
     sections = _lowered(table)
     if not (chosen := list(corpus) or _lowered(sections.get("extract")).get("corpus")):
         return table
@@ -69,13 +76,14 @@ def _with_corpus(table: dict[str, Any], corpus: Sequence[str]) -> dict[str, Any]
 
 
 def explain(error: ValidationError) -> str:
+    """Describe the first three problems that pydantic found, each on a line that names its setting."""
     lines = []
     for problem in error.errors()[:3]:
-        place = ".".join(map(str, problem["loc"]))
+        setting = ".".join(str(part) for part in problem["loc"] if part != "tables")  # as [train.NAME] is typed
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "missing":
             message = "this section is missing. Add it"
         elif problem["type"] != "value_error":
             message += f", not {problem['input']!r}"
-        lines.append(f"{place}: {message}." if place else f"{message}.")
+        lines.append(f"{setting}: {message}." if setting else f"{message}.")
     return "\n".join(lines)

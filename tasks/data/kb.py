@@ -1,4 +1,4 @@
-"""KB: the user's facts and entities as two plain tables, cached apart because a dump takes long to read."""
+"""Read the user's KB into two plain tables. This is a stage of its own, because a dump takes long to read."""
 
 import difflib
 from collections import Counter
@@ -38,6 +38,7 @@ def read_kb(
     columns: Mapping[str, Mapping[str, str]],
     settings: KbSettings,
 ) -> None:
+    """Read the knowledge base into a table of facts and a table of entities, keeping the chosen relations."""
     read: Counter[str] = Counter()
     drops, commas = Drops(), []
     facts, named = pl.DataFrame(schema=PLACED_FACTS), None
@@ -45,8 +46,8 @@ def read_kb(
         separators = settings.value_separators or "|"
         named = read_entities(entities, encodings["entities"], columns.get("entities", {}), separators)
     if kb and is_dump(kb, encodings["kb"]):
-        facts, dumps_names = _from_dump(kb, encodings["kb"], language, settings, output, read, drops)
-        named = dumps_names if named is None else named
+        facts, dump_entities = _from_dump(kb, encodings["kb"], language, settings, output, read, drops)
+        named = dump_entities if named is None else named
     elif kb:
         facts = _from_table(kb, encodings["kb"], columns.get("kb", {}), settings, drops)
         if settings.entity_column and settings.value_separators is None:
@@ -85,10 +86,11 @@ def _from_table(
         paths = {name: [_as_in_table(path, step, known) for step in steps] for name, steps in paths.items()}
         others = facts.filter(~pl.col("relation").is_in([step for steps in paths.values() for step in steps]))
         _drop(drops, "facts of a relation that is not chosen", path, others if paths else others.clear())
-    return _follow(path, facts, paths, drops) if paths else facts
+    return _follow_paths(path, facts, paths, drops) if paths else facts
 
 
 def _as_in_table(path: Path, relation: str, known: Sequence[str]) -> str:
+    """Return the table's own spelling of a relation that the config names."""
     relation = tidy(relation)
     alike = [relation] if relation in known else [name for name in known if name.casefold() == relation.casefold()]
     if len(alike) != 1:
@@ -104,12 +106,15 @@ def _from_dump(
     properties = [step for steps in paths.values() for step in steps]
     language = (settings.name_language or language).lower()
     dump = read_dump(path, encoding, properties, language, settings.types, scratch, read, drops)
-    facts = _follow(path, dump.facts, paths, drops) if paths else _through(path, dump.facts, dump.mediators)
-    ends = pl.concat([facts["head_id"], facts["tail_id"]]).to_frame("id")
-    return facts, dump.entities.join(ends, on="id", how="semi")
+    facts = (
+        _follow_paths(path, dump.facts, paths, drops) if paths else _through_mediators(path, dump.facts, dump.mediators)
+    )
+    entity_ids = pl.concat([facts["head_id"], facts["tail_id"]]).to_frame("id")
+    return facts, dump.entities.join(entity_ids, on="id", how="semi")
 
 
-def _follow(path: Path, facts: pl.DataFrame, paths: Paths, drops: Drops) -> pl.DataFrame:
+def _follow_paths(path: Path, facts: pl.DataFrame, paths: Paths, drops: Drops) -> pl.DataFrame:
+    """Return the facts of each chosen relation, by following its chain of the KB's relations."""
     by_relation = facts.partition_by("relation", as_dict=True)
     chosen = []
     for name, steps in paths.items():
@@ -122,16 +127,17 @@ def _follow(path: Path, facts: pl.DataFrame, paths: Paths, drops: Drops) -> pl.D
     return pl.concat(chosen)
 
 
-def _through(path: Path, facts: pl.DataFrame, mediators: pl.Series) -> pl.DataFrame:
-    """The direct facts, and those that go through one nameless node."""
+def _through_mediators(path: Path, facts: pl.DataFrame, mediators: pl.Series) -> pl.DataFrame:
+    """Return the direct facts, and those that go through one mediator, which is a node without a name."""
     leaves, enters = (pl.col(end).is_in(mediators.implode()) for end in ("head_id", "tail_id"))
     two_hops = _chain(path, facts.filter(~leaves, enters), facts.filter(leaves, ~enters))
     return pl.concat([facts.filter(~leaves, ~enters), two_hops])
 
 
 def _chain(path: Path, first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
-    ways_on = second.group_by(tail_id="head_id").len()
-    check_fact_count(path, int(first.join(ways_on, on="tail_id")["len"].cast(pl.Int64).sum()))
+    """Join two tables of facts into the two-hop facts, except those that return to their head."""
+    out_degrees = second.group_by(tail_id="head_id").len()
+    check_fact_count(path, int(first.join(out_degrees, on="tail_id")["len"].cast(pl.Int64).sum()))
     joined = first.join(second, left_on="tail_id", right_on="head_id", maintain_order="left")
     return joined.filter(pl.col("head_id") != pl.col("tail_id_right")).select(
         "head_id", relation=pl.format("{}.{}", "relation", "relation_right"), tail_id="tail_id_right", place="place"
@@ -147,7 +153,7 @@ def _distinct(path: Path, facts: pl.DataFrame, drops: Drops) -> pl.DataFrame:
 
 
 def _usable(path: Path, facts: pl.DataFrame, entities: pl.DataFrame, drops: Drops) -> pl.DataFrame:
-    """Those that can label a sentence. The others stay in the KB."""
+    """Return the facts that can label a sentence. The others stay in the KB."""
     ids = entities["id"].implode()
     is_named = pl.col("head_id").is_in(ids) & pl.col("tail_id").is_in(ids)
     is_loop = pl.col("head_id") == pl.col("tail_id")

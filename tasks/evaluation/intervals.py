@@ -1,4 +1,4 @@
-"""Intervals: how far each model's figures, and each difference between two, could move with other seeds and pairs."""
+"""Estimate how far the metrics could move with other seeds and other test pairs."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +15,7 @@ from dsre_model.evaluation.metrics import correct_candidates, pair_rows, relatio
 from dsre_model.progress import Progress
 from dsre_model.schema import PAIR, read_table
 
-_BLOCKS_FOR_BANDS = 5  # of resamples: a picture needs fewer
+_BLOCKS_FOR_BANDS = 5  # blocks of resamples; a plotted band needs fewer than an interval
 
 
 @stage("intervals")
@@ -28,7 +28,10 @@ def bootstrap_intervals(
     resamples: int = 1000,
     seed: int = 0,
 ) -> None:
-    """`predictions` has, for each model and each of its seeds, the file that evaluate or score wrote."""
+    """Compute bootstrap confidence intervals for each model's metrics, and for the differences between models.
+
+    `predictions` has, for each model and each of its seeds, the file that evaluate or score_predictions wrote.
+    """
     facts = read_table(test_facts)
     pairs = pa.concat_tables([read_table(test_bags, PAIR), facts.select(PAIR)])  # a fact may have no sentence
     pairs = pairs.group_by(PAIR).aggregate([]).sort_by([(name, "ascending") for name in PAIR])
@@ -53,8 +56,8 @@ def bootstrap_intervals(
     # Sorted, because the stage's key ignores the order.
     seeds, models, bands = {name: sorted(predictions[name]) for name in sorted(predictions)}, {}, {}
     for name, runs in seeds.items():
-        figures, precisions = zip(*(resampled(predictions[name][run]) for run in runs), strict=True)
-        models[name], bands[name] = over_seeds(figures, seed), band(np.mean(precisions, axis=0))
+        metrics, precisions = zip(*(resampled(predictions[name][run]) for run in runs), strict=True)
+        models[name], bands[name] = over_seeds(metrics, seed), band(np.mean(precisions, axis=0))
     design = {"level": LEVEL, "resamples": resamples, "pairs": len(pairs), "seeds": seeds}
     write_json(output / "intervals.json", design | summary(models))
     write_json(output / "bands.json", bands)

@@ -1,4 +1,4 @@
-"""The spaCy component "dsre". spaCy imports this module for every pipeline, so it imports nothing slow."""
+"""Define the spaCy component "dsre". spaCy imports this module for every pipeline, so it imports nothing slow."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,11 +28,15 @@ def make_component(
     ner_types: dict[str, str] | None,
     trust_code: bool,
 ) -> "RelationFinder":
+    """Build the component for `nlp.add_pipe("dsre", config={"model": ...})`."""
     return RelationFinder(model, min_confidence, workspace, ner_types, trust_code)
 
 
 class RelationFinder:
-    """Sets `doc._.relations`, from the KB's names and the Doc's own entities. Bags stay within a Doc."""
+    """This component sets `doc._.relations`, from the KB's names and the Doc's own entities.
+
+    A bag holds the mentions of one Doc only.
+    """
 
     def __init__(
         self,
@@ -50,7 +54,7 @@ class RelationFinder:
         Doc.set_extension("relations", default=None, force=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A process that spaCy spawns loads the model for itself."""
+        """Pickle only the arguments, so that a process which spaCy spawns loads the model for itself."""
         return RelationFinder, self.arguments
 
     def __call__(self, doc: Doc) -> Doc:
@@ -62,7 +66,7 @@ class RelationFinder:
             yield from batch
 
     def _annotate(self, docs: Sequence[Doc]) -> None:
-        from dsre.tasks.text.recogniser import strangers
+        from dsre.tasks.text.recogniser import to_ner_spans
 
         if os.getpid() != self.process:  # polars would hang
             raise DsreError(
@@ -79,7 +83,7 @@ class RelationFinder:
                     for each in entities[int(passage.document_id)]
                     if start <= each.start_char and each.end_char <= end
                 )
-                found += strangers(inside, self.ner_types, number, start)
+                found += to_ner_spans(inside, self.ner_types, number, start)
             return found
 
         mentions = self.extractor.mentions(self.extractor.passages(doc.text for doc in docs), recognise)
@@ -88,9 +92,9 @@ class RelationFinder:
         facts = self.extractor.facts(mentions, self.min_confidence, 3, ["document_id", "head_id", "tail_id"])
         for fact in facts.iter_rows(named=True):  # plain data, so that the Doc can still be saved
             best = fact["evidence"][0]
-            places = {
+            offsets = {
                 f"{side}_{end}": best["text_start"] + best[f"{side}_char_{end}"]
                 for side in ("head", "tail")
                 for end in ("start", "end")
             }
-            docs[int(best["document_id"])]._.relations.append(fact | places)
+            docs[int(best["document_id"])]._.relations.append(fact | offsets)

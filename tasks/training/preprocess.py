@@ -1,4 +1,4 @@
-"""Preprocess: mentions become bags of integers, with a vocabulary and its vectors."""
+"""Turn mentions into bags of integers, with a vocabulary and its vectors."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -7,16 +7,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from dsre.storage.readers.vectors import read_vectors
 from dsre.storage.workspace import write_json
 from dsre.tasks.config.schema import PreprocessSettings
+from dsre.tasks.data.mention_batches import read_batches
 from dsre.tasks.stage import stage
 from dsre_model.errors import DsreError
 from dsre_model.features.lists import flattened
 from dsre_model.features.words import (
-    MENTIONS_AT_ONCE,
     PieceFeaturiser,
     WordFeaturiser,
     bagged,
@@ -26,6 +25,7 @@ from dsre_model.features.words import (
 from dsre_model.progress import log
 from dsre_model.schema import BAGS, SPAN_COLUMNS, SPLITS, TYPE_COLUMNS, write_table
 
+_COLUMNS = ["head_id", "tail_id", "relations", "tokens", *SPAN_COLUMNS, *TYPE_COLUMNS, "split"]
 _CASED_SHARE = 0.01  # a lower-case file may still hold a few words such as UNK
 
 
@@ -39,7 +39,10 @@ def preprocess(
     encoding: str,
     settings: PreprocessSettings,
 ) -> None:
-    """Only the integers are held whole, and never the text. A `pretrained` transformer brings its own vocabulary."""
+    """Build the vocabulary and its word vectors, and encode each split's mentions as bags of token ids.
+
+    A `pretrained` transformer brings its own vocabulary. Only the integers are held in memory whole, never the text.
+    """
     featuriser: WordFeaturiser
     if pretrained:
         featuriser, matrix = _from_transformer(pretrained)
@@ -52,7 +55,7 @@ def preprocess(
         featuriser = WordFeaturiser(words, lowercase=True)
 
     parts: dict[str, list[pa.Table]] = {split: [] for split in SPLITS}
-    for rows in _slices(mentions, ["head_id", "tail_id", "relations", "tokens", *SPAN_COLUMNS, *TYPE_COLUMNS, "split"]):
+    for rows in read_batches(mentions, _COLUMNS):
         encoded = featuriser.encode(rows)
         for split in SPLITS:
             parts[split].append(encoded.filter(pc.equal(rows["split"], split)))
@@ -66,18 +69,16 @@ def preprocess(
     np.save(output / "embeddings.npy", embedding_table(matrix))
 
 
-def _slices(mentions: Path, columns: list[str]) -> Iterator[pa.Table]:
-    with pq.ParquetFile(mentions, pre_buffer=False) as file:
-        for batch in file.iter_batches(MENTIONS_AT_ONCE, columns=columns):
-            yield pa.table(batch)
-
-
 def _train_sentences(mentions: Path) -> Iterator[pa.ChunkedArray]:
-    return (rows["tokens"].filter(pc.equal(rows["split"], "train")) for rows in _slices(mentions, ["tokens", "split"]))
+    for rows in read_batches(mentions, ["tokens", "split"]):
+        yield rows["tokens"].filter(pc.equal(rows["split"], "train"))
 
 
 class _TrainWords:
-    """Train's tokens in every form that may be looked up. Only a vector file beyond the limit asks for them."""
+    """This set holds train's tokens in every form that may be looked up.
+
+    It is built on first use, since only a vector file with more words than the limit needs it.
+    """
 
     def __init__(self, mentions: Path) -> None:
         self.mentions = mentions
@@ -108,6 +109,7 @@ def _from_transformer(folder: Path) -> tuple[PieceFeaturiser, np.ndarray]:
 
 
 def _coverage(bags: pa.Table, featuriser: WordFeaturiser, vectors: Path | None) -> dict[str, float]:
+    """Return the vocabulary's size and the share of the bags' tokens that it covers, which must be above 0."""
     known = np.isin(flattened(bags["token_ids"]), featuriser.unknown_ids, invert=True).mean()
     if not known:
         source = vectors or "the transformer's vocabulary"

@@ -1,4 +1,4 @@
-"""Train: bags become a model. The test split is not among the inputs."""
+"""Turn bags into a model. The test split is not among the inputs."""
 
 import os
 import platform
@@ -44,12 +44,15 @@ def train(
     own_files: Mapping[str, Path],  # those that the settings name, so that their content is in the key
     fold: tuple[int, int] | None,
 ) -> None:
-    """With `fold`, that part of train validates in place of val. `pretrained` is the output of that stage."""
-    bags = _folded(read_table(train_bags), *fold) if fold else (read_table(train_bags), read_table(val_bags))
+    """Train one model on the training bags, and save it with the history of its epochs.
+
+    With `fold`, that part of train validates in place of val. `pretrained` is the output of fetch_transformer.
+    """
+    bags = _split_at_fold(read_table(train_bags), *fold) if fold else (read_table(train_bags), read_table(val_bags))
     device = _device(settings)
     if pretrained:
         settings = replace(cast(NetworkSettings, settings), transformer=str(pretrained))
-    with _turn_on(device):
+    with _gpu_lock(device):
         model = Model.untrained(WordFeaturiser.load(vocabulary), np.load(embeddings), read_json(relations), settings)
         history = model.fit(
             *bags,
@@ -73,12 +76,13 @@ def train(
     write_json(output / HISTORY, {"device": device, "metrics": metrics, "epochs": epochs})
 
 
-def _folded(bags: pa.Table, number: int, parts: int) -> tuple[pa.Table, pa.Table]:
+def _split_at_fold(bags: pa.Table, number: int, parts: int) -> tuple[pa.Table, pa.Table]:
+    """Return the bags outside fold `number` of `parts`, and the bags inside it."""
     import polars as pl
 
     from dsre.tasks.data.splits import pair_draws
 
-    # The draw's last bits, since its first ones have chosen the split.
+    # Use the draw's last bits, since its first ones have chosen the split.
     draws = pair_draws(pl.DataFrame(bags.select(PAIR))).to_numpy()
     validates = (draws * 2**48).astype(np.int64) % parts == number - 1
     return bags.filter(~validates), bags.filter(validates)
@@ -92,8 +96,8 @@ def _device(settings: Settings) -> str:
     return choose_device(settings.wanted_device).type
 
 
-def _turn_on(device: str) -> AbstractContextManager[object]:
-    """One GPU serves one of this user's trainings at a time, whichever process or run they are in."""
+def _gpu_lock(device: str) -> AbstractContextManager[object]:
+    """Return a lock that gives the GPU to one of this user's trainings at a time, across processes and runs."""
     if device != "cuda":
         return nullcontext()
     gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].replace("/", "-")
