@@ -57,7 +57,7 @@ def relative_error(data: Data, settings: PaperSettings) -> float:
     def loss_and_gradients(device: str) -> list[torch.Tensor]:
         learner = data.model(replace(settings, device=device, dropout=0)).learner
         examples = learner.examples(data.train.take(np.linspace(0, len(data.train) - 1, 160, dtype=int)))
-        loss = learner.network.loss(examples.batch(*next(examples.cut(np.arange(160), np.array([0, 160])))))
+        loss = learner.network.loss(examples.batch(*next(examples.partition(np.arange(160), np.array([0, 160])))))
         return [t.detach().to_dense().cpu() for t in (loss, *torch.autograd.grad(loss, learner.network.parameters()))]
 
     with plain_torch():

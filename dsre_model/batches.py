@@ -29,13 +29,13 @@ class Ranges(NamedTuple):
     @classmethod
     def of(cls, firsts: Tensor, lengths: Tensor, total: int) -> "Ranges":
         ends = lengths.cumsum(0)
-        starts, places = ends - lengths, torch.arange(total, device=ends.device)
+        starts, indices = ends - lengths, torch.arange(total, device=ends.device)
         if ends.is_cpu and ends[-1] == total:  # a GPU cannot be asked this without waiting for it
-            inside, owner = places, torch.repeat_interleave(lengths, output_size=total)
+            inside, owner = indices, torch.repeat_interleave(lengths, output_size=total)
         else:
-            inside = torch.minimum(places, ends[-1] - 1)
+            inside = torch.minimum(indices, ends[-1] - 1)
             owner = torch.searchsorted(ends, inside, right=True)
-        return cls(inside + (firsts - starts).index_select(0, owner), owner, inside == places, starts)
+        return cls(inside + (firsts - starts).index_select(0, owner), owner, inside == indices, starts)
 
     def sum(self, values: Tensor) -> Tensor:
         """Each range's total. Here and below, `values` has a row for each index."""
@@ -87,7 +87,7 @@ class Batch:
     """A query is one label of one bag. To score, there is one query a bag."""
 
     sentences: Sentences
-    members: Ranges  # each query's sentences
+    bag_ranges: Ranges  # each query's sentences
     labels: Tensor  # (queries,)
     label_sets: Tensor  # (queries, classes): all the labels of the query's bag
     real: Tensor  # (queries,): false for the filling
@@ -97,7 +97,7 @@ class Batch:
 class PackedBags:
     """A table of bags as tensors on one device."""
 
-    def __init__(self, bags: pa.Table, vocabulary: int, window: int, device: torch.device, marked: bool = False):
+    def __init__(self, bags: pa.Table, vocabulary: int, window: int, device: torch.device, with_marks: bool = False):
         self.device = device
         token_ids, self.bag_lengths = unnest(bags["token_ids"])
         words, lengths = unnest(token_ids)
@@ -123,7 +123,7 @@ class PackedBags:
         bag_offsets = offsets_of(self.bag_lengths)
 
         self.words, self.marks = self.tensor(padded), None
-        if marked:
+        if with_marks:
             marks = np.zeros(offsets[-1], np.int8)
             marks[inner] = flattened(bags["marks"])
             self.marks = self.tensor(marks)
@@ -189,7 +189,7 @@ class Examples:
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def cut(self, order: np.ndarray, bounds: np.ndarray) -> Iterator[tuple[Tensor, Sizes]]:
+    def partition(self, order: np.ndarray, bounds: np.ndarray) -> Iterator[tuple[Tensor, Sizes]]:
         """The examples and sizes of each batch, where batch i is `order[bounds[i]:bounds[i + 1]]`."""
         sizes = np.add.reduceat(self.sizes[order], bounds[:-1]).tolist()
         parts = self.packed.tensor(order).split(np.diff(bounds).tolist())
@@ -201,7 +201,7 @@ class Examples:
         queries = Ranges.of(first_labels, counts, sizes.labels)
         return Batch(
             sentences=self.packed.sentences(mentions, sizes),
-            members=Ranges.of(mentions.starts[queries.owner], lengths[queries.owner] * queries.real, sizes.attended),
+            bag_ranges=Ranges.of(mentions.starts[queries.owner], lengths[queries.owner] * queries.real, sizes.attended),
             labels=self.labels[queries.indices],
             label_sets=self.label_sets[examples[queries.owner]],
             real=queries.real,

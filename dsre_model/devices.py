@@ -12,7 +12,7 @@ from torch.utils import deterministic
 from dsre_model.errors import DsreError
 
 _kernels_on = True
-_drawing = threading.RLock()  # torch has one random state for all threads
+_rng_lock = threading.RLock()  # torch has one random state for all threads
 
 
 def choose_device(name: str) -> torch.device:
@@ -44,13 +44,13 @@ def plain_torch() -> Iterator[None]:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Draw from this seed, and leave the caller's random state as it was."""
-    with _drawing, torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    with _rng_lock, torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
         yield
 
 
 @contextmanager
-def ordered_sums() -> Iterator[None]:
+def deterministic_cuda() -> Iterator[None]:
     """By default CUDA adds scattered values in any order, so that two runs drift apart."""
     if torch.are_deterministic_algorithms_enabled():
         yield

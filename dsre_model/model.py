@@ -21,7 +21,7 @@ from dsre_model.parts import copy_files
 from dsre_model.progress import Progress
 from dsre_model.schema import PAIR, PREDICTIONS
 from dsre_model.settings import FusionSettings, PaperSettings, Settings
-from dsre_model.training.loop import History, Learner, Lesson, train
+from dsre_model.training.loop import History, Learner, TrainingState, train
 
 
 # Each kind of learner is imported when it is needed, since torch and numba take seconds.
@@ -80,16 +80,18 @@ class Model:
         `kb` is a table of facts, for a model that reads the graph. Leave the test pairs' facts out of it.
         """
         settings = self.learner.settings
-        lesson = Lesson(bags, np.random.default_rng(settings.seed), Progress(label, settings.epochs), kb, val_bags)
+        training = TrainingState(
+            bags, np.random.default_rng(settings.seed), Progress(label, settings.epochs), kb, val_bags
+        )
         if val_bags is None or not len(facts := facts_of(val_bags)):
-            return train(self.learner, lesson, None, checkpoint, on_epoch)
+            return train(self.learner, training, None, checkpoint, on_epoch)
         correct, scores = correct_candidates(val_bags, self.relations, facts), list[np.ndarray]()
 
         def validate() -> Curve:
             scores[:] = [self.score_bags(val_bags)]
             return Curve.of(scores[0], correct, len(facts))
 
-        history = train(self.learner, lesson, validate, checkpoint, on_epoch)
+        history = train(self.learner, training, validate, checkpoint, on_epoch)
         if not scores or history.best_epoch < len(history.epochs):
             validate()
         self.calibration = Calibration.fit(scores[0], correct, len(facts)) if correct.any() else None

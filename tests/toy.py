@@ -62,4 +62,4 @@ def auc(model, bags):
 
 def whole(examples):
     """The examples and sizes of one batch that holds everything."""
-    return next(examples.cut(np.arange(len(examples)), np.array([0, len(examples)])))
+    return next(examples.partition(np.arange(len(examples)), np.array([0, len(examples)])))

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from dsre_model.baselines.settings import BaselineSettings
 from dsre_model.evaluation.metrics import correct_candidates, facts_of
-from dsre_model.features.bags import singles
+from dsre_model.features.bags import single_mention_bags
 from dsre_model.features.sparse import SparseBags, common_features, sparse_bags
-from dsre_model.training.loop import Lesson
+from dsre_model.training.loop import TrainingState
 
 
 class LinearLearner(ABC):
@@ -21,15 +21,15 @@ class LinearLearner(ABC):
         self.features = np.zeros(0, np.uint64)
         self.weights: np.ndarray = np.zeros((0, 1 + len(relations)), np.float32)  # (features, classes)
 
-    def epochs(self, lesson: Lesson) -> Iterator[tuple[float, int]]:
-        bags = lesson.bags
-        if not lesson.done:
+    def epochs(self, training: TrainingState) -> Iterator[tuple[float, int]]:
+        bags = training.bags
+        if not training.start_epoch:
             self.features = common_features(bags, self.settings.min_feature_count, self.settings.max_features)
             self.weights = np.zeros((len(self.features), 1 + len(self.relations)), np.float32)
         sparse = sparse_bags(bags, self.features)
         facts = correct_candidates(bags, self.relations, facts_of(bags))
         labels = np.column_stack([~facts.any(axis=1), facts])
-        for loss in self._losses(sparse, labels, lesson):
+        for loss in self._losses(sparse, labels, training):
             yield loss, sparse.mentions.shape[0]
 
     def score_bags(self, bags: pa.Table) -> np.ndarray:
@@ -37,7 +37,7 @@ class LinearLearner(ABC):
         return self._scores(sparse_bags(bags, self.features)).astype(np.float32)
 
     def score_sentences(self, bags: pa.Table) -> np.ndarray:
-        return self.score_bags(singles(bags))
+        return self.score_bags(single_mention_bags(bags))
 
     def match_sentences(self, bags: pa.Table) -> np.ndarray:
         logits = sparse_bags(bags, self.features).mentions @ self.weights
@@ -51,7 +51,7 @@ class LinearLearner(ABC):
             setattr(self, name, state[name].copy())
 
     @abstractmethod
-    def _losses(self, bags: SparseBags, labels: np.ndarray, lesson: Lesson) -> Iterator[float]:
+    def _losses(self, bags: SparseBags, labels: np.ndarray, training: TrainingState) -> Iterator[float]:
         """Train an epoch for each loss. `labels` is (bags, classes)."""
 
     @abstractmethod

@@ -5,24 +5,26 @@ from scipy.sparse import csr_array
 
 from dsre_model.kernels.compiled import compiled
 
-_FIRST_SQUARES = 0.1  # so that a feature's first, tiny gradient takes no full step
+_INITIAL_ACCUMULATOR = 0.1  # so that a feature's first, tiny gradient takes no full step
 
 
 class LogisticRegression:
     def __init__(self, shape: tuple[int, ...], rate: float) -> None:
         self.weights = np.zeros(shape, np.float32)  # (features, classes)
-        self.squares = np.full(shape, _FIRST_SQUARES, np.float32)
+        self.squares = np.full(shape, _INITIAL_ACCUMULATOR, np.float32)
         self.rate = np.float32(rate)
 
     def learn(self, inputs: csr_array, rows: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -> float:
         """One shuffled pass, in which `inputs[rows[i]]` has `classes[i]`. Returns the mean cross-entropy."""
         order = rng.permutation(len(rows))
         matrix = inputs.indptr.astype(np.int64), inputs.indices.astype(np.int32, copy=False), inputs.data
-        return _descend(*matrix, rows[order], classes[order], self.weights, self.squares, self.rate) / max(1, len(rows))
+        return _adagrad_pass(*matrix, rows[order], classes[order], self.weights, self.squares, self.rate) / max(
+            1, len(rows)
+        )
 
 
 @compiled(nogil=True, fastmath=True, error_model="numpy")
-def _descend(
+def _adagrad_pass(
     offsets: np.ndarray,
     features: np.ndarray,
     values: np.ndarray,

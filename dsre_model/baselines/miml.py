@@ -16,7 +16,7 @@ from dsre_model.baselines.logistic import LogisticRegression
 from dsre_model.baselines.settings import BaselineSettings
 from dsre_model.features.sparse import SparseBags
 from dsre_model.kernels.compiled import compiled
-from dsre_model.training.loop import Lesson
+from dsre_model.training.loop import TrainingState
 
 _PASSES = 2  # over its mentions, each time a mention classifier is trained
 _AT_LEAST_ONE = 5.0  # the first bag classifiers' logit for a relation that is present; its negative if not
@@ -29,21 +29,21 @@ class Miml(LinearLearner):
         super().__init__(relations, settings)
         self.ties, self.biases = _at_least_one(len(relations))
 
-    def _losses(self, bags: SparseBags, labels: np.ndarray, lesson: Lesson) -> Iterator[float]:
+    def _losses(self, bags: SparseBags, labels: np.ndarray, training: TrainingState) -> Iterator[float]:
         """The loss is the latent classes' cross-entropy, by classifiers that didn't train on their bags."""
-        rng, kept, facts = lesson.rng, lesson.kept, np.ascontiguousarray(labels[:, 1:])
-        if not lesson.done:
-            kept["folds"] = (rng.permutation(len(bags)) % self.settings.folds)[bags.bag_of_mention]
+        rng, state, facts = training.rng, training.optimiser_state, np.ascontiguousarray(labels[:, 1:])
+        if not training.start_epoch:
+            state["folds"] = (rng.permutation(len(bags)) % self.settings.folds)[bags.bag_of_mention]
             self.ties, self.biases = _at_least_one(len(self.relations))
             rows, classes = np.nonzero(labels[bags.bag_of_mention])  # at first a mention has all the labels of its bag
-            kept["log_probabilities"] = self._fit_mentions(bags, rows, classes, kept["folds"], rng)
-        every = np.arange(len(kept["folds"]))
-        for _ in range(lesson.done, self.settings.epochs):
+            state["log_probabilities"] = self._fit_mentions(bags, rows, classes, state["folds"], rng)
+        every = np.arange(len(state["folds"]))
+        for _ in range(training.start_epoch, self.settings.epochs):
             shuffled = np.lexsort((rng.random(len(every)), bags.bag_of_mention))
-            latent = infer(kept["log_probabilities"], bags.offsets, shuffled, facts, self.ties, self.biases)
-            kept["log_probabilities"] = self._fit_mentions(bags, every, latent, kept["folds"], rng)
+            latent = infer(state["log_probabilities"], bags.offsets, shuffled, facts, self.ties, self.biases)
+            state["log_probabilities"] = self._fit_mentions(bags, every, latent, state["folds"], rng)
             self.ties, self.biases = fit_bag_classifiers(self._present(bags, latent), facts)
-            yield -float(kept["log_probabilities"][every, latent].mean())
+            yield -float(state["log_probabilities"][every, latent].mean())
 
     def _fit_mentions(
         self, bags: SparseBags, rows: np.ndarray, classes: np.ndarray, folds: np.ndarray, rng: np.random.Generator
@@ -115,22 +115,24 @@ def infer(
     latent = np.empty(mentions, np.int64)
     counts, present = np.empty(classes, np.int64), np.empty(classes, np.int64)
     for bag in range(len(facts)):
-        members, stated = order[offsets[bag] : offsets[bag + 1]], facts[bag]
+        in_bag, stated = order[offsets[bag] : offsets[bag + 1]], facts[bag]
         counts[:] = 0
-        for mention in members:
+        for mention in in_bag:
             latent[mention] = log_probabilities[mention].argmax()
             counts[latent[mention]] += 1
-        for mention in members:
+        for mention in in_bag:
             counts[latent[mention]] -= 1
             size = 0
             for c in range(1, classes):
                 if counts[c]:
                     present[size] = c - 1
                     size += 1
-            unchanged, best = _gain(present, size, stated, ties, biases), -np.inf
+            unchanged, best = _log_likelihood_gain(present, size, stated, ties, biases), -np.inf
             for c in range(classes):
                 present[size] = c - 1
-                gain = unchanged if c == 0 or counts[c] else _gain(present, size + 1, stated, ties, biases)
+                gain = (
+                    unchanged if c == 0 or counts[c] else _log_likelihood_gain(present, size + 1, stated, ties, biases)
+                )
                 if log_probabilities[mention, c] + gain > best:
                     best, latent[mention] = log_probabilities[mention, c] + gain, c
             counts[latent[mention]] += 1
@@ -138,7 +140,9 @@ def infer(
 
 
 @compiled()
-def _gain(present: np.ndarray, size: int, facts: np.ndarray, ties: np.ndarray, biases: np.ndarray) -> float:
+def _log_likelihood_gain(
+    present: np.ndarray, size: int, facts: np.ndarray, ties: np.ndarray, biases: np.ndarray
+) -> float:
     """The log likelihood of a bag's facts with the relations `present[:size]`, less that with none."""
     gain = 0.0
     for i in range(size):

@@ -9,17 +9,20 @@ from scipy.special import softmax
 from dsre_model.baselines.linear import LinearLearner
 from dsre_model.baselines.logistic import LogisticRegression
 from dsre_model.features.sparse import SparseBags
-from dsre_model.training.loop import Lesson
+from dsre_model.training.loop import TrainingState
 
 
 class Mintz(LinearLearner):
-    def _losses(self, bags: SparseBags, labels: np.ndarray, lesson: Lesson) -> Iterator[float]:
+    def _losses(self, bags: SparseBags, labels: np.ndarray, training: TrainingState) -> Iterator[float]:
         """A bag is one example for each of its labels."""
         inputs, (rows, classes) = _pooled(bags), np.nonzero(labels)
         regression = LogisticRegression(self.weights.shape, self.settings.learning_rate)
-        regression.weights, regression.squares = self.weights, lesson.kept.setdefault("squares", regression.squares)
-        for _ in range(lesson.done, self.settings.epochs):
-            yield regression.learn(inputs, rows, classes, lesson.rng)
+        regression.weights, regression.squares = (
+            self.weights,
+            training.optimiser_state.setdefault("squares", regression.squares),
+        )
+        for _ in range(training.start_epoch, self.settings.epochs):
+            yield regression.learn(inputs, rows, classes, training.rng)
 
     def _scores(self, bags: SparseBags) -> np.ndarray:
         return softmax(_pooled(bags) @ self.weights, axis=1)[:, 1:]

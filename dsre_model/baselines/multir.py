@@ -7,17 +7,17 @@ import numpy as np
 from dsre_model.baselines.linear import LinearLearner
 from dsre_model.features.sparse import SparseBags
 from dsre_model.kernels.compiled import compiled
-from dsre_model.training.loop import Lesson
+from dsre_model.training.loop import TrainingState
 
 
 class MultiR(LinearLearner):
-    def _losses(self, bags: SparseBags, labels: np.ndarray, lesson: Lesson) -> Iterator[float]:
+    def _losses(self, bags: SparseBags, labels: np.ndarray, training: TrainingState) -> Iterator[float]:
         """The loss is the share of bags whose OR was wrong. The model is the mean of the weights over all steps."""
         matrix = bags.mentions.indptr.astype(np.int64), bags.mentions.indices.astype(np.int32, copy=False)
-        current = lesson.kept.setdefault("current", np.zeros_like(self.weights))
-        timed_updates = lesson.kept.setdefault("timed_updates", np.zeros(self.weights.shape))
-        for epoch in range(lesson.done, self.settings.epochs):
-            order, steps = lesson.rng.permutation(len(bags)), epoch * len(bags)
+        current = training.optimiser_state.setdefault("current", np.zeros_like(self.weights))
+        timed_updates = training.optimiser_state.setdefault("timed_updates", np.zeros(self.weights.shape))
+        for epoch in range(training.start_epoch, self.settings.epochs):
+            order, steps = training.rng.permutation(len(bags)), epoch * len(bags)
             mistakes = _learn(*matrix, bags.offsets, labels, order, current, timed_updates, steps)
             self.weights = (current - timed_updates / (steps + len(bags))).astype(np.float32)
             yield mistakes / len(bags)
@@ -31,7 +31,7 @@ class MultiR(LinearLearner):
 
 
 @compiled()
-def explain(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def assign_latent_classes(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """High-scoring classes for a bag's mentions whose OR is its labels: a greedy weighted edge cover.
 
     Each mention starts with its best class among the labels and NA. Then a relation without a mention takes the spare
@@ -86,7 +86,7 @@ def _learn(
         if (extracted[1:] == labels[bag, 1:]).all():
             continue
         mistakes += 1
-        for mention, wanted in enumerate(explain(scores, labels[bag])):
+        for mention, wanted in enumerate(assign_latent_classes(scores, labels[bag])):
             if wanted != predicted[mention]:
                 for at in range(offsets[first + mention], offsets[first + mention + 1]):
                     for c, update in ((wanted, 1), (predicted[mention], -1)):

@@ -78,7 +78,7 @@ class Transformer(nn.Module):
 
     def forward(self, sentences: Sentences) -> Tensor:
         with torch.autocast(sentences.words.device.type, torch.bfloat16, enabled=self.settings.bfloat16):
-            return self._encode(*self._marked(sentences))
+            return self._encode(*self._with_markers(sentences))
 
     def _encode(self, pieces: Tensor, lengths: Tensor, markers: Tensor) -> Tensor:
         order, parts = lengths.argsort(descending=True, stable=True), []
@@ -92,13 +92,13 @@ class Transformer(nn.Module):
             parts.append(states[torch.arange(len(rows), device=rows.device)[:, None], markers[rows]].flatten(1))
         return torch.cat(parts).float().tanh()[order.argsort()]
 
-    def _marked(self, sentences: Sentences) -> tuple[Tensor, Tensor, Tensor]:
+    def _with_markers(self, sentences: Sentences) -> tuple[Tensor, Tensor, Tensor]:
         """The padded pieces of each sentence, how many there are, and the places of the two opening markers."""
         starts = sentences.segment_starts[:, 0]
         counts = sentences.segment_starts[:, -1] + sentences.segment_lengths[:, -1] - starts
         tokens = Ranges.of(starts, counts, int(counts.sum()))
 
-        def running(values: Tensor) -> Tensor:
+        def cumsum_by_sentence(values: Tensor) -> Tensor:
             """Totals so far in each sentence, along the last axis."""
             totals = values.cumsum(-1)
             return totals - (totals - values)[..., tokens.starts][..., tokens.owner]
@@ -106,7 +106,7 @@ class Transformer(nn.Module):
         positions = torch.stack([sentences.head_positions, sentences.tail_positions])[:, tokens.indices]
         distances = (positions.long() - MAX_DISTANCE).abs()
         in_name = (distances == 0).long()
-        number = running(in_name) * in_name  # (2, tokens), from 1 within each name
+        number = cumsum_by_sentence(in_name) * in_name  # (2, tokens), from 1 within each name
         last = number[:, tokens.starts].scatter_reduce(1, tokens.owner.expand(2, -1), number, "amax")
         opens, closes = number == 1, number == last.clamp(max=_LONGEST_NAME)[:, tokens.owner]
         kept = opens.any(0) | closes.any(0) | (distances.amin(0) < MAX_DISTANCE) & (number.amax(0) <= _LONGEST_NAME)
@@ -116,13 +116,15 @@ class Transformer(nn.Module):
         head, tail = (torch.full_like(words, marker) for marker in self.markers)
         slots = torch.stack([head, tail, words, tail, head], dim=1)
         used = torch.stack([*opens, kept, *closes.flip(0)], dim=1).long()
-        places = (running(used.sum(1)) - used.sum(1))[:, None] + used.cumsum(1)  # place 0 is the opening piece's
+        columns = (cumsum_by_sentence(used.sum(1)) - used.sum(1))[:, None] + used.cumsum(
+            1
+        )  # place 0 is the opening piece's
         lengths = torch.zeros_like(counts).index_add(0, tokens.owner, used.sum(1)) + 2
         pieces = words.new_full((len(counts), int(lengths.max())), self.tokenizer.pad_token_id or 0)
-        pieces[tokens.owner[:, None].expand_as(used)[used > 0], places[used > 0]] = slots[used > 0]
+        pieces[tokens.owner[:, None].expand_as(used)[used > 0], columns[used > 0]] = slots[used > 0]
         pieces[:, 0] = self.opening
         pieces[torch.arange(len(counts)), lengths - 1] = self.closing
-        return pieces, lengths, torch.stack([places[opens[side], side] for side in (0, 1)], dim=1)
+        return pieces, lengths, torch.stack([columns[opens[side], side] for side in (0, 1)], dim=1)
 
 
 def transformers_in(network: nn.Module) -> Iterator[Transformer]:

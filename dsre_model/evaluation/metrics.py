@@ -73,15 +73,15 @@ def pair_rows(pairs: pa.Table, table: pa.Table) -> np.ndarray:
         head = pc.index_in(rows["head_id"], heads).cast(pa.int64())
         return pc.add(pc.multiply(head, len(tails)), pc.index_in(rows["tail_id"], tails))
 
-    return _places(keys(table), keys(pairs))
+    return _indices(keys(table), keys(pairs))
 
 
 def relation_columns(relations: Sequence[str], table: pa.Table) -> np.ndarray:
     """Each row's place among the relations, or -1."""
-    return _places(table["relation"], pa.array(relations, pa.string()))
+    return _indices(table["relation"], pa.array(relations, pa.string()))
 
 
-def _places(values: pa.ChunkedArray, among: pa.Array | pa.ChunkedArray) -> np.ndarray:
+def _indices(values: pa.ChunkedArray, among: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return pc.index_in(values, among).fill_null(-1).to_numpy().astype(np.int64)
 
 

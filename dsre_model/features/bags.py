@@ -20,7 +20,7 @@ def draw_mentions(bags: pa.Table, most: int, rng: np.random.Generator) -> pa.Tab
     return _regrouped(bags, np.arange(len(bags)), drawn, counts)
 
 
-def singles(bags: pa.Table) -> pa.Table:
+def single_mention_bags(bags: pa.Table) -> pa.Table:
     """Each mention as a bag of its own."""
     owners = np.repeat(np.arange(len(bags)), bag_sizes(bags))
     return _regrouped(bags, owners, np.arange(len(owners)), np.ones_like(owners))

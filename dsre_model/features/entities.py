@@ -7,7 +7,7 @@ import pyarrow as pa
 import torch
 from torch.nn import functional
 
-from dsre_model.features.keys import pair_keys, places_in, text_keys
+from dsre_model.features.hashes import indices_in, pair_hashes, text_hashes
 from dsre_model.features.lists import flattened, offsets_of, unnest
 from dsre_model.features.words import FIRST_WORD, MARKS
 from dsre_model.schema import TYPE_COLUMNS
@@ -38,7 +38,7 @@ def whitened(embeddings: np.ndarray) -> np.ndarray:
 MARK_VECTORS = 0.5 * (np.arange(2 ** len(MARKS))[:, None] & MARKS > 0).astype(np.float32)
 
 
-class Words:
+class WordMeans:
     """Means of the words of some bags, chosen by their distance from a name."""
 
     def __init__(self, bags: pa.Table, table: np.ndarray) -> None:
@@ -53,16 +53,16 @@ class Words:
         """For each name its mean, last and first word and its length, and then how alike the two are."""
         sides = []
         for distances in self.distances:
-            places = np.flatnonzero(distances == 0)
-            bounds = places.searchsorted(self.sentence_offsets)
-            counts = np.diff(places.searchsorted(self.bag_starts), append=len(places))
-            edges = [self._sums(places[at], self.sizes) for at in (bounds[1:] - 1, bounds[:-1])]
+            indices = np.flatnonzero(distances == 0)
+            bounds = indices.searchsorted(self.sentence_offsets)
+            counts = np.diff(indices.searchsorted(self.bag_starts), append=len(indices))
+            edges = [self._sums(indices[at], self.sizes) for at in (bounds[1:] - 1, bounds[:-1])]
             sides.append(
-                np.column_stack([self._sums(places, counts), *edges, np.log(counts / self.sizes, dtype=np.float32)])
+                np.column_stack([self._sums(indices, counts), *edges, np.log(counts / self.sizes, dtype=np.float32)])
             )
         size = min(_NAME_SIZE, self.table.shape[1] - 1)
         product = sides[0][:, :size] * sides[1][:, :size]
-        return _halved(np.column_stack([2 * sides[0], 2 * sides[1], 10 * product, product.sum(axis=1)]))
+        return _to_fp16(np.column_stack([2 * sides[0], 2 * sides[1], 10 * product, product.sum(axis=1)]))
 
     def neighbours(self) -> np.ndarray:
         """(2, bags, size): 1, the bag's size, and the mean words just before and just after the head or the tail."""
@@ -73,11 +73,11 @@ class Words:
             sides.append(np.column_stack([np.ones(len(before)), self.sizes, before, after]).astype(np.float32))
         return np.stack(sides)
 
-    def _sums(self, places: np.ndarray, divisors: np.ndarray) -> np.ndarray:
-        starts = torch.from_numpy(places.searchsorted(self.bag_starts))
+    def _sums(self, indices: np.ndarray, divisors: np.ndarray) -> np.ndarray:
+        starts = torch.from_numpy(indices.searchsorted(self.bag_starts))
         words, marks = (
             functional.embedding_bag(
-                torch.from_numpy(ids[places].astype(np.int64)), torch.from_numpy(table), starts, mode="sum"
+                torch.from_numpy(ids[indices].astype(np.int64)), torch.from_numpy(table), starts, mode="sum"
             ).numpy()
             for ids, table in ((self.ids, self.table), (self.marks, MARK_VECTORS))
         )
@@ -96,41 +96,41 @@ class Profiles:
     shares: np.ndarray | None = None  # format 2 did not keep them
 
     @classmethod
-    def of(cls, ends: np.ndarray, neighbours: np.ndarray) -> "Profiles":
-        once = np.unique(pair_keys(ends), return_index=True)[1]  # a pair's reverse has the same sentences
-        entities, rows = np.unique(ends[:, once], return_inverse=True)
+    def of(cls, hashes: np.ndarray, neighbours: np.ndarray) -> "Profiles":
+        once = np.unique(pair_hashes(hashes), return_index=True)[1]  # a pair's reverse has the same sentences
+        entities, rows = np.unique(hashes[:, once], return_inverse=True)
         sums = np.zeros((len(entities), neighbours.shape[2]), np.float32)
         np.add.at(sums, rows.ravel(), neighbours[:, once].reshape(rows.size, -1))
-        return cls(entities, sums, neighbours[ends[:, once].argsort(axis=0), once].astype(np.float32))
+        return cls(entities, sums, neighbours[hashes[:, once].argsort(axis=0), once].astype(np.float32))
 
-    def apart_from(self, ends: np.ndarray, places: np.ndarray, words: Words) -> np.ndarray:
+    def leave_one_out(self, hashes: np.ndarray, indices: np.ndarray, words: WordMeans) -> np.ndarray:
         """Return (pairs, 2, size), less what each pair itself added in training, so that it looks like a new pair.
 
-        `places` has each pair's place among those of training, in the order of their keys, or -1.
+        `indices` has each pair's place among those of training, in the order of their keys, or -1.
         """
-        rows = places_in(self.entities, ends)
+        rows = indices_in(self.entities, hashes)
         # Without the shares, the pair's sentences of today must stand in for those of training.
-        own = words.neighbours() if self.shares is None else self.shares[ends.argsort(axis=0), places]
-        sums = self.sums[rows] - own * (places >= 0)[:, None]
+        own = words.neighbours() if self.shares is None else self.shares[hashes.argsort(axis=0), indices]
+        sums = self.sums[rows] - own * (indices >= 0)[:, None]
         pairs = sums[..., :1]
         profiles = np.concatenate(
             [np.log1p(sums[..., :2].clip(min=0)) / 2, 8 * sums[..., 2:] / (pairs.clip(min=0) + 1)], 2
         )
-        return _halved((profiles * ((rows >= 0)[..., None] & (pairs > 0))).transpose(1, 0, 2))
+        return _to_fp16((profiles * ((rows >= 0)[..., None] & (pairs > 0))).transpose(1, 0, 2))
 
 
-def _halved(values: np.ndarray) -> np.ndarray:
+def _to_fp16(values: np.ndarray) -> np.ndarray:
     """At half precision, since training holds a row for every pair. numpy converts several times slower."""
     return torch.from_numpy(values).half().contiguous().numpy()
 
 
-def type_keys(bags: pa.Table) -> np.ndarray:
+def type_hashes(bags: pa.Table) -> np.ndarray:
     """(bags, 2), with 0 for no type."""
     columns = [bags[name] for name in TYPE_COLUMNS]
-    return np.stack([text_keys(column.fill_null("")) * column.is_valid().to_numpy() for column in columns], axis=1)
+    return np.stack([text_hashes(column.fill_null("")) * column.is_valid().to_numpy() for column in columns], axis=1)
 
 
 def common_types(bags: pa.Table) -> np.ndarray:
-    keys = type_keys(bags)
-    types, counts = np.unique(keys[keys > 0], return_counts=True)
+    hashes = type_hashes(bags)
+    types, counts = np.unique(hashes[hashes > 0], return_counts=True)
     return np.sort(types[np.argsort(-counts, kind="stable")[:_MOST_TYPES]])

@@ -10,16 +10,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from dsre_model.features.keys import end_keys, pair_keys, places_in
+from dsre_model.features.hashes import entity_hashes, indices_in, pair_hashes
 from dsre_model.features.lists import concatenated_ranges, offsets_of
-from dsre_model.kernels.paths import ROLES, between, volumes
+from dsre_model.kernels.paths import ROLES, find_paths, volumes
 
 _TWO_HOPS, _THREE_HOPS = ROLES + 1, (ROLES + 1) ** 2  # where those kinds of path begin
 _FEWEST_PAIRS = (3, 20)  # of training, for a kind of two or of three hops to be learnt
 _MOST_KINDS = 10_000
 
 
-class Surroundings(NamedTuple):
+class Neighbourhood(NamedTuple):
     roles: np.ndarray  # (pairs, 2, roles): how many facts the head and the tail have in each
     path_offsets: np.ndarray  # where each pair's paths start, and last their total
     path_kinds: np.ndarray  # as places in `Graph.kinds`
@@ -37,11 +37,11 @@ class Graph:
     @classmethod
     def of(cls, facts: pa.Table, held_out: pa.Table) -> "Graph":
         """Without the facts of the `held_out` pairs. Past the commonest relations, the rest count as one."""
-        ends = end_keys(facts)
-        kept = (ends[0] != ends[1]) & ~np.isin(pair_keys(ends), pair_keys(end_keys(held_out)))
+        hashes = entity_hashes(facts)
+        kept = (hashes[0] != hashes[1]) & ~np.isin(pair_hashes(hashes), pair_hashes(entity_hashes(held_out)))
         names = facts["relation"].filter(kept).combine_chunks().dictionary_encode()
         which = names.indices.to_numpy()
-        entities, numbers = np.unique(ends[:, kept], return_inverse=True)
+        entities, numbers = np.unique(hashes[:, kept], return_inverse=True)
         heads, tails = numbers.reshape(2, -1)
         distinct = np.unique(np.stack([heads * len(entities) + tails, which]), axis=1)
         (heads, tails), which = np.divmod(distinct[0], max(len(entities), 1)), distinct[1]
@@ -54,8 +54,8 @@ class Graph:
         offsets = offsets_of(np.bincount(sources, minlength=len(entities)))
         return cls(entities, offsets, targets[order].astype(np.int32), roles[order].astype(np.int16), np.zeros(0, int))
 
-    def with_kinds_among(self, ends: np.ndarray, hops: int) -> "Graph":
-        kinds, counts = np.unique(self._paths(places_in(self.entities, ends), hops)[1], return_counts=True)
+    def with_kinds_among(self, hashes: np.ndarray, hops: int) -> "Graph":
+        kinds, counts = np.unique(self._paths(indices_in(self.entities, hashes), hops)[1], return_counts=True)
         common = (kinds >= _TWO_HOPS) & (counts >= np.where(kinds < _THREE_HOPS, *_FEWEST_PAIRS))
         return replace(self, kinds=np.sort(kinds[common][np.argsort(-counts[common], kind="stable")[:_MOST_KINDS]]))
 
@@ -63,15 +63,18 @@ class Graph:
     def role_count(self) -> int:
         return int(self.roles.max(initial=1)) + 1
 
-    def around(self, ends: np.ndarray, hops: int) -> Surroundings:
-        """`ends` is from `end_keys`."""
-        rows = places_in(self.entities, ends)
-        (role_offsets, own_roles, counts), roles = self._role_counts, np.zeros((ends.size, self.role_count), np.float32)
+    def around(self, hashes: np.ndarray, hops: int) -> Neighbourhood:
+        """`hashes` is from `entity_hashes`."""
+        rows = indices_in(self.entities, hashes)
+        (role_offsets, own_roles, counts), roles = (
+            self._role_counts,
+            np.zeros((hashes.size, self.role_count), np.float32),
+        )
         known = np.flatnonzero(rows.T >= 0)
         starts = role_offsets[rows.T.ravel()[known]]
         lengths = role_offsets[rows.T.ravel()[known] + 1] - starts
-        places = concatenated_ranges(starts, lengths)
-        roles[known.repeat(lengths), own_roles[places]] = counts[places]
+        indices = concatenated_ranges(starts, lengths)
+        roles[known.repeat(lengths), own_roles[indices]] = counts[indices]
 
         pairs, kinds, weights = self._paths(rows, hops)
         is_own = kinds < _TWO_HOPS
@@ -79,15 +82,15 @@ class Graph:
         roles[2 * pairs[is_own] + 1, (kinds[is_own] - 1) ^ 1] -= weights[is_own]
 
         strengths = np.where(kinds < _THREE_HOPS, np.log1p(3 * weights), 0.7 * np.log1p(10 * weights))
-        kinds = places_in(self.kinds, kinds)
+        kinds = indices_in(self.kinds, kinds)
         learnt = np.flatnonzero(kinds >= 0)
         learnt = learnt[np.lexsort((kinds[learnt], pairs[learnt]))]  # whichever end the search began at
-        offsets = offsets_of(np.bincount(pairs[learnt], minlength=ends.shape[1]))
+        offsets = offsets_of(np.bincount(pairs[learnt], minlength=hashes.shape[1]))
         by_pair = roles.reshape(-1, 2, self.role_count)
-        return Surroundings(by_pair, offsets, kinds[learnt], strengths[learnt].astype(np.float32))
+        return Neighbourhood(by_pair, offsets, kinds[learnt], strengths[learnt].astype(np.float32))
 
     def _paths(self, rows: np.ndarray, hops: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return between(*self._edges, *np.ascontiguousarray(rows), hops)
+        return find_paths(*self._edges, *np.ascontiguousarray(rows), hops)
 
     @cached_property
     def _role_keys(self) -> tuple[np.ndarray, ...]:

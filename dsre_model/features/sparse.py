@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array, vstack
 
 from dsre_model.features.bags import bag_sizes
-from dsre_model.features.keys import mixed, text_key, text_keys
+from dsre_model.features.hashes import mixed, text_hash, text_hashes
 from dsre_model.features.lists import concatenated_ranges, flattened, offsets_of, unnest
 from dsre_model.features.words import PAD, SEGMENTS
 from dsre_model.schema import TYPE_COLUMNS
@@ -37,16 +37,16 @@ class SparseBags:
     def pooled(self) -> csr_array:
         """(bags, features): how many of a bag's mentions have each feature."""
         count = self.mentions.shape[0]
-        members = csr_array((np.ones(count, np.float32), np.arange(count), self.offsets), shape=(len(self), count))
-        return members @ self.mentions
+        pooling = csr_array((np.ones(count, np.float32), np.arange(count), self.offsets), shape=(len(self), count))
+        return pooling @ self.mentions
 
 
 def common_features(bags: pa.Table, min_count: int, limit: int) -> np.ndarray:
     """The sorted keys of the most frequent features."""
-    keys = np.concatenate([keys for part in _parts(bags) for _, keys in _features(part)])
-    keys, counts = np.unique(keys, return_counts=True)
-    keys, counts = keys[counts >= min_count], counts[counts >= min_count]
-    return np.sort(keys[np.argsort(-counts, kind="stable")[:limit]])
+    hashes = np.concatenate([hashes for part in _parts(bags) for _, hashes in _features(part)])
+    hashes, counts = np.unique(hashes, return_counts=True)
+    hashes, counts = hashes[counts >= min_count], counts[counts >= min_count]
+    return np.sort(hashes[np.argsort(-counts, kind="stable")[:limit]])
 
 
 def sparse_bags(bags: pa.Table, known: np.ndarray) -> SparseBags:
@@ -61,8 +61,8 @@ def _parts(bags: pa.Table) -> Iterator[pa.Table]:
 
 
 def _matrix(bags: pa.Table, known: np.ndarray) -> csr_array:
-    rows, keys = map(np.concatenate, zip(*_features(bags), strict=True))
-    columns = pc.index_in(keys, pa.array(known)).fill_null(-1).to_numpy()
+    rows, hashes = map(np.concatenate, zip(*_features(bags), strict=True))
+    columns = pc.index_in(hashes, pa.array(known)).fill_null(-1).to_numpy()
     found = columns >= 0
     shape = (bag_sizes(bags).sum(), len(known))
     matrix = csr_array((np.ones(found.sum(), np.float32), (rows[found].astype(np.int32), columns[found])), shape=shape)
@@ -80,35 +80,37 @@ def _features(bags: pa.Table) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     )
     first_start, second_start, first_end, second_end = starts[:, 1], starts[:, 2], ends[:, 0], ends[:, 1]
     order = flattened(bags["head_distances"])[first_start] == 0
-    head_type, tail_type = (np.repeat(text_keys(bags[name].fill_null("")), sizes) for name in TYPE_COLUMNS)
-    types = _key("types", order, head_type, tail_type)
+    head_type, tail_type = (np.repeat(text_hashes(bags[name].fill_null("")), sizes) for name in TYPE_COLUMNS)
+    types = _feature_hashes("types", order, head_type, tail_type)
 
-    def word_at(places: np.ndarray) -> np.ndarray:
-        return np.where((places >= bounds[:-1]) & (places < bounds[1:]), tokens.take(places, mode="clip"), PAD)
+    def word_at(indices: np.ndarray) -> np.ndarray:
+        return np.where((indices >= bounds[:-1]) & (indices < bounds[1:]), tokens.take(indices, mode="clip"), PAD)
 
     every = np.arange(len(lengths))
     gaps = (second_start - first_end).clip(min=0)  # names may overlap
     owners, between = np.repeat(every, gaps), concatenated_ranges(first_end, gaps)
-    yield every, _key("order", order)
-    yield every, _key("head type", head_type)
-    yield every, _key("tail type", tail_type)
+    yield every, _feature_hashes("order", order)
+    yield every, _feature_hashes("head type", head_type)
+    yield every, _feature_hashes("tail type", tail_type)
     yield every, types
-    yield every, _key("gap", types, np.digitize(gaps, _GAP_STEPS))
+    yield every, _feature_hashes("gap", types, np.digitize(gaps, _GAP_STEPS))
 
     # Mintz et al.'s conjunctions: the types, the whole phrase between, and a window of 0, 1 or 2 words.
-    placed = _key("placed", tokens[between], between - first_end[owners])
+    placed = _feature_hashes("placed", tokens[between], between - first_end[owners])
     phrase = np.diff(np.concatenate([np.zeros(1, np.uint64), placed.cumsum()])[offsets_of(gaps)])
-    conjunction = _key("phrase", types, phrase)
+    conjunction = _feature_hashes("phrase", types, phrase)
     yield every, conjunction
     for step in range(_WINDOW):
-        conjunction = _key("window", conjunction, word_at(first_start - 1 - step), word_at(second_end + step))
+        conjunction = _feature_hashes(
+            "window", conjunction, word_at(first_start - 1 - step), word_at(second_end + step)
+        )
         yield every, conjunction
 
     # Whole phrases seldom recur in a small corpus, so their parts are features too.
-    yield owners, _key("between", order[owners], tokens[between])
-    yield owners, _key("typed between", types[owners], tokens[between])
+    yield owners, _feature_hashes("between", order[owners], tokens[between])
+    yield owners, _feature_hashes("typed between", types[owners], tokens[between])
     following = np.where(between + 1 < second_start[owners], tokens[between + 1], PAD)
-    yield owners, _key("bigram", order[owners], tokens[between], following)
+    yield owners, _feature_hashes("bigram", order[owners], tokens[between], following)
     for step in range(_WINDOW):
         inside = gaps > step
         neighbours = {
@@ -118,11 +120,11 @@ def _features(bags: pa.Table) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             "after second": word_at(second_end + step),
         }
         for side, words in neighbours.items():
-            yield every, _key(f"{side} {step}", types, words)
+            yield every, _feature_hashes(f"{side} {step}", types, words)
 
 
-def _key(template: str, *values: np.ndarray) -> np.ndarray:
-    keys = np.full(len(values[0]), text_key(template), np.uint64)
+def _feature_hashes(template: str, *values: np.ndarray) -> np.ndarray:
+    hashes = np.full(len(values[0]), text_hash(template), np.uint64)
     for value in values:
-        keys = mixed(keys ^ value.astype(np.uint64))
-    return keys
+        hashes = mixed(hashes ^ value.astype(np.uint64))
+    return hashes

@@ -113,23 +113,23 @@ class PieceFeaturiser(WordFeaturiser):
     tokenizer: str  # as the tokenizers library saves it
 
     @cached_property
-    def _cutter(self) -> Any:
+    def _tokenizer(self) -> Any:
         from tokenizers import Tokenizer
 
-        cutter = Tokenizer.from_str(self.tokenizer)
-        cutter.no_padding()
-        cutter.no_truncation()
-        cutter.encode_special_tokens = True  # "[SEP]" in a user's text is text
-        return cutter
+        tokenizer = Tokenizer.from_str(self.tokenizer)
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text
+        return tokenizer
 
     @property
     def unknown_ids(self) -> list[int]:
         model = json.loads(self.tokenizer)["model"]
-        own = self._cutter.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+        own = self._tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
         return [UNK] if own is None else [UNK, FIRST_WORD + own]
 
     def lookup(self, token: str) -> list[int]:
-        pieces = self._cutter.encode(f" {token.replace('_', ' ').strip() or token}", add_special_tokens=False).ids
+        pieces = self._tokenizer.encode(f" {token.replace('_', ' ').strip() or token}", add_special_tokens=False).ids
         return [FIRST_WORD + piece for piece in pieces] or [UNK]
 
 
@@ -140,10 +140,10 @@ def _marks(tokens: pa.DictionaryArray, lengths: np.ndarray, spans: np.ndarray) -
     which, offsets = tokens.indices.to_numpy(), offsets_of(lengths)[:-1]
     marks = (CAPITAL * has(r"^\p{Lu}") + DIGIT * has(r"\d")).astype(np.int8)[which]
     sizes = (spans[:, 1::2] - spans[:, 0::2]).T
-    places = [concatenated_ranges(offsets + start, size) for start, size in zip(spans[:, 0::2].T, sizes, strict=True)]
+    indices = [concatenated_ranges(offsets + start, size) for start, size in zip(spans[:, 0::2].T, sizes, strict=True)]
     mention = np.arange(len(lengths)) * len(tokens.dictionary)
-    words = [mention.repeat(size) + which[at] for at, size in zip(places, sizes, strict=True)]
-    for at, own, other in zip(places, words, words[::-1], strict=True):
+    words = [mention.repeat(size) + which[at] for at, size in zip(indices, sizes, strict=True)]
+    for at, own, other in zip(indices, words, words[::-1], strict=True):
         marks[at[np.isin(own, other)]] |= IN_BOTH_NAMES
     return marks
 

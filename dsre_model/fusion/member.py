@@ -12,21 +12,23 @@ from dsre_model.encoders.cnn import PiecewiseCNN
 from dsre_model.encoders.names import ENCODERS
 from dsre_model.features.entities import MARK_VECTORS
 from dsre_model.features.words import PAD, UNK
-from dsre_model.fusion.pair_features import Context
+from dsre_model.fusion.pair_features import PairFeatures
 from dsre_model.losses import LOSSES
-from dsre_model.papers.network import dropped
+from dsre_model.papers.network import dropout
 from dsre_model.parts import find_part
 from dsre_model.selectors import SELECTORS
 from dsre_model.settings import FusionSettings
 
 _PATH_SIZE = 48
 _WORD_DROPOUT, _ENTITY_DROPOUT, _PATH_DROPOUT = 0.05, 0.25, 0.1
-_HIDING = 0.04  # how often training hides a head, a tail, both, or the types, so that the model can do without them
+_MASKING_RATE = (
+    0.04  # how often training hides a head, a tail, both, or the types, so that the model can do without them
+)
 
 
-def input_sizes(context: Context, path_kinds: int) -> dict[str, int]:
-    entities = context.names.shape[1] + 2 * (context.types.shape[2] + context.profiles.shape[2])
-    return {"entities": entities, "roles": context.roles.shape[2], "path_kinds": path_kinds}
+def input_sizes(features: PairFeatures, path_kinds: int) -> dict[str, int]:
+    entities = features.names.shape[1] + 2 * (features.types.shape[2] + features.profiles.shape[2])
+    return {"entities": entities, "roles": features.roles.shape[2], "path_kinds": path_kinds}
 
 
 class Member(nn.Module):
@@ -50,41 +52,41 @@ class Member(nn.Module):
 
         self.from_pair = nn.Linear(self.encoder.size + 2 * classes + 2 + sizes["entities"], hidden)
         self.middle = nn.Linear(hidden, hidden)
-        self.correction = _faint(nn.Linear(hidden, classes))
+        self.correction = _small_init(nn.Linear(hidden, classes))
         if settings.graph_hops:
             self.paths = nn.Parameter(0.03 * torch.randn(sizes["path_kinds"] + 1, _PATH_SIZE))
             self.graph = nn.Linear(2 * (2 * sizes["roles"] + 1) + _PATH_SIZE, hidden)
             self.from_graph = nn.Linear(hidden, hidden)
-            self.by_graph = _faint(nn.Linear(hidden, classes))
+            self.by_graph = _small_init(nn.Linear(hidden, classes))
 
-    def loss(self, batch: Batch, context: Context, label_sets: Tensor) -> Tensor:
+    def loss(self, batch: Batch, features: PairFeatures, label_sets: Tensor) -> Tensor:
         """The batch has one query a bag, and `label_sets` is (bags, classes)."""
-        draws = torch.rand(len(label_sets), 4, device=label_sets.device) < _HIDING
-        context = context.with_strangers(draws[:, :2] | draws[:, 2:3])
-        scores = self(batch, context._replace(types=context.types * ~draws[:, 3, None, None]))
+        draws = torch.rand(len(label_sets), 4, device=label_sets.device) < _MASKING_RATE
+        features = features.without_entities(draws[:, :2] | draws[:, 2:3])
+        scores = self(batch, features._replace(types=features.types * ~draws[:, 3, None, None]))
         bags, labels = label_sets.nonzero().T
         return self.criterion(scores[bags], labels, label_sets[bags]).sum() / len(label_sets)
 
-    def score(self, batch: Batch, context: Context) -> Tensor:
-        return self.criterion.probabilities(self(batch, context))
+    def score(self, batch: Batch, features: PairFeatures) -> Tensor:
+        return self.criterion.probabilities(self(batch, features))
 
-    def forward(self, batch: Batch, context: Context) -> Tensor:
+    def forward(self, batch: Batch, features: PairFeatures) -> Tensor:
         """(bags, classes)."""
-        members, dropout = batch.members, self.settings.dropout
-        sentences = self._dropped(self.encode(batch.sentences), dropout)  # (mentions, size)
+        bag_ranges, rate = batch.bag_ranges, self.settings.dropout
+        sentences = self._dropout(self.encode(batch.sentences), rate)  # (mentions, size)
         matches = self.relations(sentences)
-        attended = members.sum(self.selector(matches, members) * matches)
-        mean = members.sum(sentences) / members.sum(torch.ones_like(matches[:, :1]))
-        size = torch.stack([context.sizes.log(), context.sizes == 1], dim=1) * self.settings.reads_text
-        entities = torch.cat([context.names, context.types.flatten(1), context.profiles.flatten(1)], dim=1)
-        seen = [mean, attended / 4, self.relations(mean) / 4, size, self._dropped(entities, _ENTITY_DROPOUT)]
+        attended = bag_ranges.sum(self.selector(matches, bag_ranges) * matches)
+        mean = bag_ranges.sum(sentences) / bag_ranges.sum(torch.ones_like(matches[:, :1]))
+        size = torch.stack([features.sizes.log(), features.sizes == 1], dim=1) * self.settings.reads_text
+        entities = torch.cat([features.names, features.types.flatten(1), features.profiles.flatten(1)], dim=1)
+        seen = [mean, attended / 4, self.relations(mean) / 4, size, self._dropout(entities, _ENTITY_DROPOUT)]
         hidden, scores = self.from_pair(torch.cat(seen, dim=1)), attended + self.bias
         if self.settings.graph_hops:
-            graph = self._dropped(functional.gelu(self.graph(self._graph_inputs(context))), dropout)
+            graph = self._dropout(functional.gelu(self.graph(self._graph_inputs(features))), rate)
             hidden, scores = hidden + self.from_graph(graph), scores + self.by_graph(graph)
         hidden = functional.gelu(hidden)
-        hidden = hidden + functional.gelu(self.middle(self._dropped(hidden, dropout)))
-        return scores + self.correction(self._dropped(hidden, dropout))
+        hidden = hidden + functional.gelu(self.middle(self._dropout(hidden, rate)))
+        return scores + self.correction(self._dropout(hidden, rate))
 
     def encode(self, sentences: Sentences) -> Tensor:
         if not self.settings.reads_text:
@@ -100,18 +102,18 @@ class Member(nn.Module):
         vectors = torch.cat([self.words[distinct // len(self.marks)], self.marks[distinct % len(self.marks)]], dim=1)
         return self.encoder(replace(sentences, words=rows.int()), vectors)
 
-    def _graph_inputs(self, context: Context) -> Tensor:
-        roles, strengths = context.roles, self._dropped(context.path_strengths, _PATH_DROPOUT)
+    def _graph_inputs(self, features: PairFeatures) -> Tensor:
+        roles, strengths = features.roles, self._dropout(features.path_strengths, _PATH_DROPOUT)
         paths = functional.embedding_bag(
-            context.path_kinds, self.paths, context.path_starts, mode="sum", per_sample_weights=strengths
+            features.path_kinds, self.paths, features.path_starts, mode="sum", per_sample_weights=strengths
         )
         return torch.cat([roles.log1p().flatten(1), (roles > 0).flatten(1), roles.sum(dim=2).log1p(), paths], dim=1)
 
-    def _dropped(self, values: Tensor, share: float) -> Tensor:
-        return dropped(values, share) if self.training else values
+    def _dropout(self, values: Tensor, rate: float) -> Tensor:
+        return dropout(values, rate) if self.training else values
 
 
-def _faint(layer: nn.Linear) -> nn.Linear:
+def _small_init(layer: nn.Linear) -> nn.Linear:
     with torch.no_grad():
         layer.weight *= 0.1
     return layer

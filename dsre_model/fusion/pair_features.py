@@ -12,16 +12,16 @@ from torch import Tensor
 from dsre_model.batches import Ranges
 from dsre_model.evaluation.metrics import facts_of
 from dsre_model.features.bags import bag_sizes
-from dsre_model.features.entities import Profiles, Words, common_types, type_keys
+from dsre_model.features.entities import Profiles, WordMeans, common_types, type_hashes
 from dsre_model.features.graph import Graph
-from dsre_model.features.keys import pair_keys, places_in
+from dsre_model.features.hashes import indices_in, pair_hashes
 from dsre_model.schema import FACTS
 from dsre_model.settings import FusionSettings
-from dsre_model.training.loop import Lesson
-from dsre_model.training.states import State, joined, part_of
+from dsre_model.training.loop import TrainingState
+from dsre_model.training.states import State, merge_states, sub_state
 
 
-class Context(NamedTuple):
+class PairFeatures(NamedTuple):
     """A row for each pair. What the settings leave out has no columns."""
 
     sizes: Tensor  # of the whole bags, where training draws a few sentences
@@ -34,15 +34,15 @@ class Context(NamedTuple):
     path_kinds: Tensor  # all the pairs', end to end
     path_strengths: Tensor
 
-    def of(self, rows: Tensor) -> "Context":
+    def of(self, rows: Tensor) -> "PairFeatures":
         counts = self.path_counts[rows]
         paths = Ranges.of(self.path_starts[rows], counts, int(counts.sum()))
         dense = (part.index_select(0, rows).float() for part in self[:5])
-        return Context._make(
+        return PairFeatures._make(
             [*dense, paths.starts, counts, self.path_kinds[paths.indices], self.path_strengths[paths.indices]]
         )
 
-    def with_strangers(self, hidden: Tensor) -> "Context":
+    def without_entities(self, hidden: Tensor) -> "PairFeatures":
         """As if the heads and tails that are `hidden`, (pairs, 2), were in neither the KB nor the training text."""
         shown = ~hidden[..., None]
         strengths = self.path_strengths * (~hidden.any(dim=1)).repeat_interleave(self.path_counts)
@@ -50,7 +50,7 @@ class Context(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class FittedFeatures:
     """All that is counted from the training data, and not learnt."""
 
     words: np.ndarray  # whitened
@@ -60,39 +60,43 @@ class Knowledge:
     graph: Graph
 
     @classmethod
-    def of(cls, lesson: Lesson, ends: np.ndarray, words: np.ndarray, settings: FusionSettings) -> "Knowledge":
-        bags = lesson.bags
-        sources = [facts_of(bags), *([lesson.kb] if lesson.kb else [])] if settings.graph_hops else []
+    def of(
+        cls, training: TrainingState, hashes: np.ndarray, words: np.ndarray, settings: FusionSettings
+    ) -> "FittedFeatures":
+        bags = training.bags
+        sources = [facts_of(bags), *([training.kb] if training.kb else [])] if settings.graph_hops else []
         facts = pa.concat_tables([FACTS.empty_table(), *(each.select(FACTS.names).cast(FACTS) for each in sources)])
-        graph = Graph.of(facts, lesson.held_out or FACTS.empty_table())
-        neighbours = Words(bags, words).neighbours() if settings.reads_profiles else np.zeros((*ends.shape, 0))
+        graph = Graph.of(facts, training.held_out or FACTS.empty_table())
+        neighbours = WordMeans(bags, words).neighbours() if settings.reads_profiles else np.zeros((*hashes.shape, 0))
         return cls(
             words,
             common_types(bags)[: None if settings.reads_types else 0],
-            np.unique(pair_keys(ends)),
-            Profiles.of(ends, neighbours),
-            graph.with_kinds_among(ends, settings.graph_hops),
+            np.unique(pair_hashes(hashes)),
+            Profiles.of(hashes, neighbours),
+            graph.with_kinds_among(hashes, settings.graph_hops),
         )
 
-    def folds(self, ends: np.ndarray, count: int) -> np.ndarray:
+    def folds(self, hashes: np.ndarray, count: int) -> np.ndarray:
         """For each pair of training, the member that leaves it out. For others, or with one member, -1."""
-        fold = (pair_keys(ends) % np.uint64(count)).astype(int)
-        return np.where((self._places(ends) >= 0) & (count > 1), fold, -1)
+        fold = (pair_hashes(hashes) % np.uint64(count)).astype(int)
+        return np.where((self._indices(hashes) >= 0) & (count > 1), fold, -1)
 
-    def _places(self, ends: np.ndarray) -> np.ndarray:
+    def _indices(self, hashes: np.ndarray) -> np.ndarray:
         """Return each pair's place among those of training, or -1."""
-        return places_in(self.pairs, pair_keys(ends))
+        return indices_in(self.pairs, pair_hashes(hashes))
 
-    def context(self, bags: pa.Table, ends: np.ndarray, settings: FusionSettings, device: torch.device) -> Context:
-        words, nothing = Words(bags, self.words), np.zeros((len(bags), 2, 0), np.float16)
+    def transform(
+        self, bags: pa.Table, hashes: np.ndarray, settings: FusionSettings, device: torch.device
+    ) -> PairFeatures:
+        words, nothing = WordMeans(bags, self.words), np.zeros((len(bags), 2, 0), np.float16)
         profiles = nothing
         if settings.reads_profiles:
-            profiles = self.profiles.apart_from(ends, self._places(ends), words)
-        around = self.graph.around(ends, settings.graph_hops)
+            profiles = self.profiles.leave_one_out(hashes, self._indices(hashes), words)
+        around = self.graph.around(hashes, settings.graph_hops)
         parts = (
             bag_sizes(bags),
             words.names() if settings.reads_names else nothing[:, 0],
-            type_keys(bags)[..., None] == self.types,
+            type_hashes(bags)[..., None] == self.types,
             profiles,
             around.roles if settings.graph_hops else nothing,
             around.path_offsets[:-1],
@@ -100,15 +104,15 @@ class Knowledge:
             around.path_kinds,
             around.path_strengths,
         )
-        return Context._make(torch.from_numpy(part).to(device) for part in parts)
+        return PairFeatures._make(torch.from_numpy(part).to(device) for part in parts)
 
     def state(self) -> State:
         parts = {name: _arrays(getattr(self, name)) for name in ("profiles", "graph")}
-        return {"words": self.words, "types": self.types, "pairs": self.pairs, **joined(parts)}
+        return {"words": self.words, "types": self.types, "pairs": self.pairs, **merge_states(parts)}
 
     @classmethod
-    def from_state(cls, state: Mapping[str, np.ndarray]) -> "Knowledge":
-        profiles, graph = Profiles(**part_of(state, "profiles")), Graph(**part_of(state, "graph"))
+    def from_state(cls, state: Mapping[str, np.ndarray]) -> "FittedFeatures":
+        profiles, graph = Profiles(**sub_state(state, "profiles")), Graph(**sub_state(state, "graph"))
         return cls(state["words"], state["types"], state["pairs"], profiles, graph)
 
 

@@ -12,7 +12,7 @@ from dsre_model.batches import Sentences
 from dsre_model.features.words import MAX_DISTANCE
 from dsre_model.kernels.backward import INPUTS, sum_by_word, unpool
 from dsre_model.kernels.forward import BLOCK, distinct_words, pool, position_patterns
-from dsre_model.training.threads import side_by_side
+from dsre_model.training.threads import parallel_map
 
 _POSITIONS = 2 * MAX_DISTANCE + 1
 _SHARES = 8  # runs of sentences, each with gradients of its own, so that any number of threads adds up in one order
@@ -49,7 +49,7 @@ class _Encode(torch.autograd.Function):
             pool(*shared, *(table[block] for table in tables), pooled, winners[block])
             own[:] = np.tanh(pooled, out=pooled)[:, : own.shape[1]]  # torch's is several times slower on AMD processors
 
-        side_by_side(encode_block, range(len(by_input)))
+        parallel_map(encode_block, range(len(by_input)))
         output = torch.from_numpy(encoded.reshape(len(starts), -1))
         ctx.save_for_backward(vectors, heads, tails, filters, output)
         ctx.rest = (distinct, (rows, *positions, starts, ends), winners, words.shape)
@@ -76,7 +76,7 @@ class _Encode(torch.autograd.Function):
         shapes = (tables[1].shape, tables[2].shape, weights.shape, (len(filters),))
         sums = [torch.zeros(_SHARES, *shape) for shape in shapes]
         own = list(zip(*(tensor.numpy() for tensor in sums), strict=True))
-        side_by_side(lambda share: unpool(*shared, bounds[share], bounds[share + 1], *own[share]), range(_SHARES))
+        parallel_map(lambda share: unpool(*shared, bounds[share], bounds[share + 1], *own[share]), range(_SHARES))
 
         to_words = torch.zeros_like(tables[0])
         if ctx.needs_input_grad[1]:

@@ -28,11 +28,11 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
 @compiled(nogil=True, fastmath={"reassoc", "contract"})
 def _products(sentences: np.ndarray, relations: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
     products = np.empty(len(rows), np.float32)
-    for member in range(len(rows)):
-        sentence, relation, total = sentences[rows[member]], relations[classes[member]], np.float32(0)
+    for product in range(len(rows)):
+        sentence, relation, total = sentences[rows[product]], relations[classes[product]], np.float32(0)
         for i in range(len(sentence)):
             total += sentence[i] * relation[i]
-        products[member] = total
+        products[product] = total
     return products
 
 
@@ -41,8 +41,8 @@ def _gradients(
     sentences: np.ndarray, relations: np.ndarray, rows: np.ndarray, classes: np.ndarray, upstream: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     to_sentences, to_relations = np.zeros_like(sentences), np.zeros_like(relations)
-    for member in range(len(rows)):
-        row, c, g = rows[member], classes[member], upstream[member]
+    for product in range(len(rows)):
+        row, c, g = rows[product], classes[product], upstream[product]
         for i in range(sentences.shape[1]):
             to_sentences[row, i] += g * relations[c, i]
             to_relations[c, i] += g * sentences[row, i]

@@ -5,7 +5,7 @@ import numpy as np
 from dsre_model.kernels.compiled import compiled
 
 ROLES = 256  # a relation's two directions, 2r and 2r + 1; a path's kind is its roles, as digits
-_BUSIEST = 300  # edges of an entity inside a path of three. Paths through hubs are many, and say little
+_MAX_DEGREE = 300  # edges of an entity inside a path of three. Paths through hubs are many, and say little
 
 
 @compiled(nogil=True)
@@ -15,12 +15,12 @@ def volumes(offsets: np.ndarray, targets: np.ndarray) -> np.ndarray:
     for entity in range(len(found)):
         for target in targets[offsets[entity] : offsets[entity + 1]]:
             degree = offsets[target + 1] - offsets[target]
-            found[entity] += 1 + (degree if degree <= _BUSIEST else 0)
+            found[entity] += 1 + (degree if degree <= _MAX_DEGREE else 0)
     return found
 
 
 @compiled(nogil=True)
-def between(
+def find_paths(
     offsets: np.ndarray,  # of each entity's edges, which are sorted by target
     targets: np.ndarray,
     roles: np.ndarray,
@@ -59,11 +59,11 @@ def between(
                 kind = (1 + a) * (ROLES + 1) + 1 + (c ^ 1)
                 found[kind] = found.get(kind, 0.0) + arriving[i] * arriving[j]
                 j += 1
-            if hops < 3 or offsets[x + 1] - offsets[x] > _BUSIEST:
+            if hops < 3 or offsets[x + 1] - offsets[x] > _MAX_DEGREE:
                 continue
             for m in range(offsets[x], offsets[x + 1]):
                 y = targets[m]
-                if y == start or offsets[y + 1] - offsets[y] > _BUSIEST:
+                if y == start or offsets[y + 1] - offsets[y] > _MAX_DEGREE:
                     continue
                 j = first + np.searchsorted(near_end, y)
                 while j < last and targets[j] == y:

@@ -10,18 +10,18 @@ from torch import Tensor
 from dsre_model.batches import Batch, Examples
 from dsre_model.devices import choose_device, seeded
 from dsre_model.encoders.transformer import pretrained_parameters, transformers_in
-from dsre_model.features.bags import singles
+from dsre_model.features.bags import single_mention_bags
 from dsre_model.papers.network import Network
 from dsre_model.papers.steps import ReplayedStep, Step, TuningStep
 from dsre_model.parts import own_files
 from dsre_model.schema import NA
 from dsre_model.settings import PaperSettings
-from dsre_model.training.loop import Lesson
+from dsre_model.training.loop import TrainingState
 from dsre_model.training.passes import (
-    drawn_bags,
     load_weights,
     repeatable,
-    scored,
+    sampled_bags,
+    score_in_batches,
     shuffled_batches,
     steps_per_epoch,
     weights_of,
@@ -40,19 +40,19 @@ class PaperLearner:
         is_joint = self.settings.extraction == "joint"
         return Examples.labelled(self.network.pack(bags), bags["relations"], self.classes, is_joint)
 
-    def epochs(self, lesson: Lesson) -> Iterator[tuple[float, int]]:
-        examples = self.examples(lesson.bags)
+    def epochs(self, training: TrainingState) -> Iterator[tuple[float, int]]:
+        examples = self.examples(training.bags)
         self.network.train()
         with seeded(self.settings.seed, self.device), repeatable(self.settings, self.device):
-            return self._descend(self._step(examples, lesson), lesson)
+            return self._descend(self._step(examples, training), training)
 
-    def _step(self, examples: Examples, lesson: Lesson) -> Step:
+    def _step(self, examples: Examples, training: TrainingState) -> Step:
         settings = self.settings
         if tuned := pretrained_parameters(self.network):
             steps = settings.epochs * steps_per_epoch(len(examples), settings)
             adamw = AdamW([(tuned, settings.transformer_rate, 0)], steps)
-            if lesson.done:
-                adamw.load_state(lesson.kept)
+            if training.start_epoch:
+                adamw.load_state(training.optimiser_state)
             else:
                 next(transformers_in(self.network)).load_pretrained()
             return TuningStep(self.network, examples, adamw)
@@ -60,28 +60,28 @@ class PaperLearner:
         can_replay = self.device.type == "cuda" and not own_files(settings) and not settings.max_sentences
         return (ReplayedStep if can_replay else Step)(self.network, examples)
 
-    def _descend(self, step: Step, lesson: Lesson) -> Iterator[tuple[float, int]]:
+    def _descend(self, step: Step, training: TrainingState) -> Iterator[tuple[float, int]]:
         settings, share = self.settings, 1 / steps_per_epoch(len(step.examples), self.settings)
-        for number in range(lesson.done, settings.epochs):
+        for number in range(training.start_epoch, settings.epochs):
             if settings.max_sentences:
-                step.examples = self.examples(drawn_bags(lesson, settings))
+                step.examples = self.examples(sampled_bags(training, settings))
             step.rate.fill_(settings.learning_rate * settings.learning_rate_decay**number)
             self.network.train()
             mentions, losses = 0, []
-            with seeded(int(lesson.rng.integers(2**63)), self.device), repeatable(settings, self.device):
-                for chosen, sizes in shuffled_batches(step.examples, settings, lesson.rng):
+            with seeded(int(training.rng.integers(2**63)), self.device), repeatable(settings, self.device):
+                for chosen, sizes in shuffled_batches(step.examples, settings, training.rng):
                     losses.append(step(chosen, sizes))
                     mentions += sizes.mentions
-                    lesson.progress.advance(share)
+                    training.progress.advance(share)
             if isinstance(step, TuningStep):
-                lesson.kept = step.adamw.state()
+                training.optimiser_state = step.adamw.state()
             yield torch.stack(losses).mean().item(), mentions
 
     def score_bags(self, bags: pa.Table) -> np.ndarray:
         return self._through(self.network.score, bags)
 
     def score_sentences(self, bags: pa.Table) -> np.ndarray:
-        return self.score_bags(singles(bags))
+        return self.score_bags(single_mention_bags(bags))
 
     def match_sentences(self, bags: pa.Table) -> np.ndarray:
         return self.settings.attention_scale * self._through(self.network.matches, bags)
@@ -89,7 +89,9 @@ class PaperLearner:
     def _through(self, function: Callable[[Batch], Tensor], bags: pa.Table) -> np.ndarray:
         examples = Examples.unlabelled(self.network.pack(bags))
         with repeatable(self.settings, self.device):
-            return scored(self.network, lambda *part: function(examples.batch(*part)), examples, np.arange(len(bags)))
+            return score_in_batches(
+                self.network, lambda *part: function(examples.batch(*part)), examples, np.arange(len(bags))
+            )
 
     def state(self) -> State:
         return weights_of(self.network)

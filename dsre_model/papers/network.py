@@ -14,9 +14,9 @@ from dsre_model.settings import PaperSettings
 _INITIAL_RANGE = 0.09
 
 
-def dropped(values: Tensor, share: float) -> Tensor:
+def dropout(values: Tensor, rate: float) -> Tensor:
     """Dropout. torch's own draws its mask several times slower on the CPU."""
-    return values * torch.rand_like(values).ge_(share).div_(1 - share)
+    return values * torch.rand_like(values).ge_(rate).div_(1 - rate)
 
 
 class Network(nn.Module):
@@ -34,15 +34,15 @@ class Network(nn.Module):
 
     def loss(self, batch: Batch) -> Tensor:
         """The mean over the batch's bags, and the penalties."""
-        settings, members = self.settings, batch.members
+        settings, bag_ranges = self.settings, batch.bag_ranges
         sentences = self.encoder(batch.sentences)  # (mentions, size)
-        matches = sentences.new_zeros(len(members.indices))
+        matches = sentences.new_zeros(len(bag_ranges.indices))
         if self.selector.reads_matches:
-            matches = matches_of(sentences, self.relations, members.indices, batch.labels[members.owner])
-        weights = self.selector(matches[:, None], members)[:, 0] * members.real
-        bags = weighted_sum(sentences, weights, members)  # (queries, size)
+            matches = matches_of(sentences, self.relations, bag_ranges.indices, batch.labels[bag_ranges.owner])
+        weights = self.selector(matches[:, None], bag_ranges)[:, 0] * bag_ranges.real
+        bags = weighted_sum(sentences, weights, bag_ranges)  # (queries, size)
         if self.training:
-            bags = dropped(bags, settings.dropout)
+            bags = dropout(bags, settings.dropout)
         scores = torch.addmm(self.bias, bags, self.relations.T)  # (queries, classes)
         loss = (self.criterion(scores, batch.labels, batch.label_sets) * batch.real).sum() / batch.bags
         if settings.relation_penalty:
@@ -60,13 +60,13 @@ class Network(nn.Module):
 
         F is linear in the bag's vector, so weighing the sentences' scores gives the same with less work.
         """
-        members, finish = batch.members, self.criterion.probabilities
+        bag_ranges, finish = batch.bag_ranges, self.criterion.probabilities
         matches = self.matches(batch)
         scores = matches + self.bias
         if self.selector.scores_sentences_alone:
-            return members.sum(self.selector(finish(scores), members) * finish(scores))
-        weights = self.selector(matches, members)
+            return bag_ranges.sum(self.selector(finish(scores), bag_ranges) * finish(scores))
+        weights = self.selector(matches, bag_ranges)
         if self.criterion.ranks_raw_scores or not self.selector.reads_matches:
-            return finish(members.sum(weights * matches) + self.bias)
-        attended = (weighted_sum(matches, column, members) + self.bias for column in weights.T.contiguous())
+            return finish(bag_ranges.sum(weights * matches) + self.bias)
+        attended = (weighted_sum(matches, column, bag_ranges) + self.bias for column in weights.T.contiguous())
         return torch.stack([finish(bags)[:, c] for c, bags in enumerate(attended)], dim=1)

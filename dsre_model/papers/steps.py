@@ -20,7 +20,7 @@ class Step:
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.rate = torch.zeros((), device=examples.packed.device)
         # At rate 0 this changes nothing. It compiles or loads the kernels before any clock starts.
-        self.update(*next(examples.cut(np.arange(1), np.arange(2))))
+        self.update(*next(examples.partition(np.arange(1), np.arange(2))))
 
     def __call__(self, chosen: Tensor, sizes: Sizes) -> Tensor:
         return self.update(chosen, sizes)

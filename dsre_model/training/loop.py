@@ -15,11 +15,11 @@ import pyarrow as pa
 from dsre_model.errors import DsreError
 from dsre_model.evaluation.metrics import Curve
 from dsre_model.progress import Progress, log
-from dsre_model.training.states import State, joined, part_of
+from dsre_model.training.states import State, merge_states, sub_state
 
 
 @dataclass
-class Lesson:
+class TrainingState:
     """What a learner trains on, and where its training stands."""
 
     bags: pa.Table
@@ -27,14 +27,14 @@ class Lesson:
     progress: Progress = field(default_factory=lambda: Progress("training", math.inf))  # in epochs
     kb: pa.Table | None = None  # facts
     held_out: pa.Table | None = None  # pairs whose facts must reach no feature
-    done: int = 0  # epochs before an interruption
-    kept: State = field(default_factory=dict)  # what the next epoch needs beyond the weights, set by the learner
+    start_epoch: int = 0  # the number of epochs finished before an interruption
+    optimiser_state: State = field(default_factory=dict)  # what the learner needs to resume, besides its weights
 
 
 class Learner(Protocol):
     settings: Any
 
-    def epochs(self, lesson: Lesson) -> Iterator[tuple[float, int]]:
+    def epochs(self, training: TrainingState) -> Iterator[tuple[float, int]]:
         """Train, and after each epoch give its loss and the mentions seen."""
 
     def score_bags(self, bags: pa.Table) -> np.ndarray:
@@ -73,18 +73,18 @@ class History:
 
 def train(
     learner: Learner,
-    lesson: Lesson,
+    training: TrainingState,
     validate: Callable[[], Curve] | None,
     checkpoint: Path | None,
     on_epoch: Callable[[History], object] = lambda history: None,
 ) -> History:
     """Leave the learner at its best epoch. `checkpoint` is a file for this training alone, written after each epoch."""
-    history, progress, best = History([]), lesson.progress, State()
+    history, progress, best = History([]), training.progress, State()
     if checkpoint and checkpoint.exists():
-        best = _resume(checkpoint, learner, lesson, history)
-    rounds = learner.epochs(lesson)
+        best = _resume(checkpoint, learner, training, history)
+    epochs = learner.epochs(training)
     started = time.perf_counter()
-    for number, (loss, mentions) in enumerate(rounds, lesson.done + 1):
+    for number, (loss, mentions) in enumerate(epochs, training.start_epoch + 1):
         seconds = time.perf_counter() - started
         if not math.isfinite(loss):
             rate = learner.settings.rate_name
@@ -96,8 +96,8 @@ def train(
         if history.best_epoch == number:
             best = weights
         if checkpoint:
-            parts = {"weights": weights, "kept": lesson.kept, "best": {} if best is weights else best}
-            _save(checkpoint, joined(parts), lesson, history)
+            parts = {"weights": weights, "optimiser": training.optimiser_state, "best": {} if best is weights else best}
+            _save(checkpoint, merge_states(parts), training, history)
         on_epoch(history)
         validation = "" if auc is None else f", validation AUC {auc:.3f}"
         progress.done = number
@@ -107,32 +107,30 @@ def train(
     return history
 
 
-def _save(checkpoint: Path, arrays: State, lesson: Lesson, history: History) -> None:
+def _save(checkpoint: Path, arrays: State, training: TrainingState, history: History) -> None:
     from safetensors.numpy import save
 
-    notes = json.dumps({"rng": lesson.rng.bit_generator.state, **asdict(history)})
+    metadata = json.dumps({"rng": training.rng.bit_generator.state, **asdict(history)})
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     partial = checkpoint.with_name(f"{checkpoint.name}.partial")
     with partial.open("wb") as file:
-        file.write(save(arrays | {"notes": np.frombuffer(notes.encode(), np.uint8)}))
+        file.write(save(arrays | {"metadata": np.frombuffer(metadata.encode(), np.uint8)}))
         file.flush()
         os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
     partial.replace(checkpoint)
 
 
-def _resume(checkpoint: Path, learner: Learner, lesson: Lesson, history: History) -> State:
+def _resume(checkpoint: Path, learner: Learner, training: TrainingState, history: History) -> State:
     """Return the best weights so far."""
     from safetensors.numpy import load_file
 
     arrays = load_file(checkpoint)
-    notes = json.loads(arrays["notes"].tobytes())
-    history.epochs.extend(Epoch(**epoch) for epoch in notes["epochs"])
-    learner.load_state(part_of(arrays, "weights"))
-    lesson.rng.bit_generator.state, lesson.kept, lesson.done = (
-        notes["rng"],
-        part_of(arrays, "kept"),
-        len(history.epochs),
-    )
-    lesson.progress.skip(lesson.done)
-    log.info("%s: going on after epoch %d", lesson.progress.label, lesson.done)
-    return part_of(arrays, "best") or learner.state()
+    metadata = json.loads(arrays["metadata"].tobytes())
+    history.epochs.extend(Epoch(**epoch) for epoch in metadata["epochs"])
+    learner.load_state(sub_state(arrays, "weights"))
+    training.rng.bit_generator.state = metadata["rng"]
+    training.optimiser_state = sub_state(arrays, "optimiser")
+    training.start_epoch = len(history.epochs)
+    training.progress.skip(training.start_epoch)
+    log.info("%s: going on after epoch %d", training.progress.label, training.start_epoch)
+    return sub_state(arrays, "best") or learner.state()

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from dsre_model.batches import Examples, Sizes
-from dsre_model.devices import ordered_sums
+from dsre_model.devices import deterministic_cuda
 from dsre_model.features.bags import draw_mentions
 from dsre_model.settings import NetworkSettings
-from dsre_model.training.loop import Lesson
+from dsre_model.training.loop import TrainingState
 from dsre_model.training.states import State
-from dsre_model.training.threads import shared_cores, side_by_side
+from dsre_model.training.threads import deterministic_threads, parallel_map
 
 _TOKENS_PER_BATCH = {"cpu": 100_000, "cuda": 500_000}
 
@@ -23,22 +23,24 @@ _TOKENS_PER_BATCH = {"cpu": 100_000, "cuda": 500_000}
 def repeatable(settings: NetworkSettings, device: torch.device) -> AbstractContextManager[None]:
     """Other encoders than ours keep torch's own threads."""
     if device.type == "cuda":
-        return ordered_sums()
-    return shared_cores() if settings.encoder in ("pcnn", "cnn") else nullcontext()
+        return deterministic_cuda()
+    return deterministic_threads() if settings.encoder in ("pcnn", "cnn") else nullcontext()
 
 
-def drawn_bags(lesson: Lesson, settings: NetworkSettings) -> pa.Table:
-    return draw_mentions(lesson.bags, settings.max_sentences, lesson.rng) if settings.max_sentences else lesson.bags
+def sampled_bags(training: TrainingState, settings: NetworkSettings) -> pa.Table:
+    return (
+        draw_mentions(training.bags, settings.max_sentences, training.rng) if settings.max_sentences else training.bags
+    )
 
 
 def shuffled_batches(
-    examples: Examples, settings: NetworkSettings, shuffler: np.random.Generator, rows: np.ndarray | None = None
+    examples: Examples, settings: NetworkSettings, rng: np.random.Generator, rows: np.ndarray | None = None
 ) -> Iterator[tuple[Tensor, Sizes]]:
     """One epoch. Batches are evened out, since a last batch of a few bags would take a wild step."""
     rows = np.arange(len(examples)) if rows is None else rows
     passes, steps = _epoch_shape(len(rows), settings)
     for _ in range(passes):
-        yield from examples.cut(shuffler.permutation(rows), np.arange(steps + 1) * len(rows) // steps)
+        yield from examples.partition(rng.permutation(rows), np.arange(steps + 1) * len(rows) // steps)
 
 
 def steps_per_epoch(examples: int, settings: NetworkSettings) -> int:
@@ -51,14 +53,14 @@ def _epoch_shape(examples: int, settings: NetworkSettings) -> tuple[int, int]:
     return max(1, math.ceil(settings.min_steps_per_epoch / steps)), steps
 
 
-def scored(
+def score_in_batches(
     network: nn.Module, score: Callable[[Tensor, Sizes], Tensor], examples: Examples, rows: np.ndarray
 ) -> np.ndarray:
     """What `score` gives for these of the examples, end to end, without NA's column."""
     batch_of_bag = examples.packed.bag_tokens[rows].cumsum() // _TOKENS_PER_BATCH[examples.packed.device.type]
     bounds = np.append(np.unique(batch_of_bag, return_index=True)[1], len(rows))
     network.eval()  # and so it stays, since another thread may be scoring too
-    parts = side_by_side(torch.no_grad()(lambda part: score(*part)), list(examples.cut(rows, bounds)))
+    parts = parallel_map(torch.no_grad()(lambda part: score(*part)), list(examples.partition(rows, bounds)))
     return torch.cat(parts)[:, 1:].cpu().numpy()
 
 

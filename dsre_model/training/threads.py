@@ -19,8 +19,8 @@ _own = threading.local()
 
 
 @contextmanager
-def shared_cores() -> Iterator[None]:
-    """Hand the threads that torch may use to `side_by_side`."""
+def deterministic_threads() -> Iterator[None]:
+    """Hand the threads that torch may use to `parallel_map`."""
     threads = torch.get_num_threads()
     if threads == 1:
         yield
@@ -35,7 +35,7 @@ def shared_cores() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def side_by_side(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
+def parallel_map(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
     """The caller takes pieces too, so a helper that gets no core holds nothing up."""
     helpers = getattr(_own, "helpers", None)
     if not helpers or len(pieces) == 1:

@@ -56,8 +56,8 @@ class Bags:
         sizes = self.sizes[rows]
         owners, weights = np.repeat(np.arange(len(rows)), sizes), np.ones(sizes.sum(), np.float32)
         if most and (several := sizes > 1).any():
-            bags, places = np.unique(rows[several], return_inverse=True)
-            theirs = concatenated_ranges(offsets_of(self.sizes[bags])[places], sizes[several])
+            bags, indices = np.unique(rows[several], return_inverse=True)
+            theirs = concatenated_ranges(offsets_of(self.sizes[bags])[indices], sizes[several])
             attention = self.model.weigh_sentences(self.table.take(bags))
             weights[several[owners]] = attention[theirs, columns[several].repeat(sizes[several])]
         counts = sizes.clip(max=most)

@@ -12,10 +12,10 @@ from toy import FEATURISER, RELATIONS, mention, random_bags
 from dsre_model.baselines.learners import LEARNERS
 from dsre_model.baselines.logistic import LogisticRegression
 from dsre_model.baselines.miml import fit_bag_classifiers, infer
-from dsre_model.baselines.multir import explain
+from dsre_model.baselines.multir import assign_latent_classes
 from dsre_model.baselines.settings import BASELINE_PRESETS, BaselineSettings
 from dsre_model.features.sparse import common_features, sparse_bags
-from dsre_model.training.loop import Lesson
+from dsre_model.training.loop import TrainingState
 
 BORN, LIVES, WORKS = RELATIONS
 every_learner = pytest.mark.parametrize("name", LEARNERS)
@@ -31,13 +31,13 @@ def bags_of(*bags):
     return FEATURISER.bags(pa.Table.from_pylist(rows))
 
 
-def lesson(bags, seed=0):
-    return Lesson(bags, np.random.default_rng(seed))
+def training_state(bags, seed=0):
+    return TrainingState(bags, np.random.default_rng(seed))
 
 
 def trained(name, bags, **settings):
     learner = LEARNERS[name](RELATIONS, replace(BASELINE_PRESETS[name], **settings))
-    assert len(list(learner.epochs(lesson(bags, learner.settings.seed)))) == learner.settings.epochs
+    assert len(list(learner.epochs(training_state(bags, learner.settings.seed)))) == learner.settings.epochs
     return learner
 
 
@@ -96,7 +96,7 @@ def test_latent_classes_find_the_sentence_behind_each_label(name, threshold):
 
 def test_multir_updates_on_a_wrong_bag_and_then_rests():
     learner = LEARNERS["multir"](RELATIONS, BaselineSettings(learner="multir", epochs=2, min_feature_count=1))
-    assert list(learner.epochs(lesson(bags_of(([LIVES], ["w1"]))))) == [(1, 1), (0, 1)]
+    assert list(learner.epochs(training_state(bags_of(([LIVES], ["w1"]))))) == [(1, 1), (0, 1)]
     assert np.unique(learner.weights, axis=0).tolist() == [[-1, 0, 1, 0]]
 
 
@@ -117,7 +117,7 @@ def test_multir_keeps_the_mean_of_its_weights():
     ],
 )
 def test_multir_covers_the_labels_at_least_cost(scores, labels, classes):
-    assert explain(np.array(scores, np.float32), np.array(labels, bool)).tolist() == classes
+    assert assign_latent_classes(np.array(scores, np.float32), np.array(labels, bool)).tolist() == classes
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -147,7 +147,9 @@ def test_bag_classifiers_learn_that_one_relation_rules_out_another():
 @every_learner
 def test_a_state_is_a_copy_that_restores_its_epoch(name):
     bags, learner = random_bags(0, pairs=40), LEARNERS[name](RELATIONS, BASELINE_PRESETS[name])
-    (state, scores), *_, (_, last) = [(learner.state(), learner.score_bags(bags)) for _ in learner.epochs(lesson(bags))]
+    (state, scores), *_, (_, last) = [
+        (learner.state(), learner.score_bags(bags)) for _ in learner.epochs(training_state(bags))
+    ]
     restored = LEARNERS[name](RELATIONS, BASELINE_PRESETS[name])
     restored.load_state(load(save(state)))
     assert scores.dtype == np.float32 and scores.shape == (40, 3)

@@ -4,8 +4,9 @@ import pytest
 import torch
 from toy import FEATURISER, mention, random_bags, random_mentions, toy_model, whole
 
-from dsre_model import passes
-from dsre_model.encoders import cnn, kernels
+from dsre_model.encoders import cnn
+from dsre_model.kernels import encode as kernels
+from dsre_model.training import passes
 
 
 def pooling_inputs(model, bags):

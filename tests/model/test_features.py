@@ -22,8 +22,8 @@ def test_features_by_hand():
 
 
 def test_a_joined_name_without_a_vector_falls_back_to_its_words():
-    joined = bags(mention(["mira_voss", "left", "tarnow_bay", "_"], (0, 1), (2, 3)))
-    assert joined == bags(mention(["mira", "voss", "left", "tarnow_bay", "?"], (0, 2), (3, 4)))
+    merge_states = bags(mention(["mira_voss", "left", "tarnow_bay", "_"], (0, 1), (2, 3)))
+    assert merge_states == bags(mention(["mira", "voss", "left", "tarnow_bay", "?"], (0, 2), (3, 4)))
 
 
 def test_cased_vectors_are_looked_up_as_written():

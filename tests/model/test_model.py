@@ -64,7 +64,7 @@ def test_an_interrupted_training_ends_as_an_unbroken_one(preset, stop, tmp_path)
     data, checkpoint = (random_bags(0, pairs=40), random_bags(5)), tmp_path / "checkpoint"
     unbroken, broken, resumed = (toy_model(preset, epochs=3) for _ in range(3))
     history = unbroken.fit(*data)
-    broken.learner.epochs = lambda lesson, whole=broken.learner.epochs: islice(whole(lesson), stop)
+    broken.learner.epochs = lambda training, whole=broken.learner.epochs: islice(whole(training), stop)
     before = broken.fit(*data, checkpoint=checkpoint)
     after = resumed.fit(*data, checkpoint=checkpoint)
     assert after.epochs[:stop] == before.epochs  # with their times, so they were not trained again

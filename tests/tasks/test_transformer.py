@@ -61,8 +61,8 @@ def test_the_names_are_marked(build, text, head, tail, marked):
     rows = [mention(["w", "z"], (0, 1), (1, 2), ("a", "a")), mention(text.split(), head, tail)]
     network = model.learner.network
     examples = Examples.unlabelled(network.pack(model.featuriser.bags(pa.Table.from_pylist(rows))))
-    pieces, lengths, markers = network.encoder._marked(
-        examples.batch(*next(examples.cut(np.arange(2), np.array([0, 2])))).sentences
+    pieces, lengths, markers = network.encoder._with_markers(
+        examples.batch(*next(examples.partition(np.arange(2), np.array([0, 2])))).sentences
     )
     words = network.encoder.tokenizer.convert_ids_to_tokens(pieces[1, : lengths[1]].tolist())
     assert " ".join(words).replace(" ##", "") == f"[CLS] {marked} [SEP]"

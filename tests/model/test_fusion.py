@@ -11,7 +11,7 @@ import dsre_model
 from dsre_model.devices import plain_torch
 from dsre_model.evaluation.metrics import facts_of
 from dsre_model.features.graph import Graph
-from dsre_model.features.keys import end_keys
+from dsre_model.features.hashes import entity_hashes
 from dsre_model.kernels.paths import ROLES
 from dsre_model.schema import FACTS
 
@@ -83,10 +83,10 @@ def test_paths_and_roles_equal_a_plain_count(seed):
     rows = {(f"e{rng.randrange(9)}", rng.choice("aaab"), f"e{rng.randrange(9)}") for _ in range(30)}
     graph, names = Graph.of(facts(*rows), facts()), [f"e{number}" for number in range(10)]
     pairs = [(head, tail) for head, tail in product(names, names) if head != tail]
-    ends = end_keys(facts(*((head, "", tail) for head, tail in pairs)))
+    hashes = entity_hashes(facts(*((head, "", tail) for head, tail in pairs)))
     edges = [edge for h, r, t in rows if h != t for edge in ((h, 2 * (r == "b"), t), (t, 2 * (r == "b") + 1, h))]
     graph = replace(graph, kinds=np.unique([kind(path) for hops in (2, 3) for path in product(range(4), repeat=hops)]))
-    found = graph.around(ends, 3)
+    found = graph.around(hashes, 3)
     for number, (head, tail) in enumerate(pairs):
         others = [edge for edge in edges if {edge[0], edge[2]} != {head, tail}]
         for side, entity in enumerate((head, tail)):
@@ -119,10 +119,10 @@ def test_plain_torch_trains_as_the_kernels_do():
 
 
 def test_it_reads_the_text_of_entities_that_it_has_never_seen(device):
-    strangers = random_mentions(1, pairs=100)
-    strangers = strangers.set_column(0, "head_id", pa.compute.utf8_upper(strangers["head_id"]))
+    unseen = random_mentions(1, pairs=100)
+    unseen = unseen.set_column(0, "head_id", pa.compute.utf8_upper(unseen["head_id"]))
     model = trained("dsre", random_bags(0, pairs=300), filters=32, device=device)
-    assert auc(model, FEATURISER.bags(strangers)) > 0.9
+    assert auc(model, FEATURISER.bags(unseen)) > 0.9
 
 
 def test_a_training_pair_is_scored_by_the_member_that_left_it_out():
@@ -131,7 +131,9 @@ def test_a_training_pair_is_scored_by_the_member_that_left_it_out():
         own = FEATURISER.bags(pa.Table.from_pylist(rows))
         bags = pa.concat_tables([own, random_bags(0, pairs=30)])
         model = toy_model("dsre-text", members=3)
-        model.learner._begin = lambda context, labels, begin=model.learner._begin: begin(context, labels[1:])
+        model.learner._initialise = lambda features, labels, initialise=model.learner._initialise: initialise(
+            features, labels[1:]
+        )
         model.fit(bags)
         return model.score_bags(pa.concat_tables([own, own.set_column(0, "head_id", [["c"]])]))
 
@@ -184,13 +186,15 @@ def test_the_sentence_that_states_a_fact_weighs_most(preset):
 def test_a_profile_leaves_out_the_pairs_training_sentences_whatever_its_sentences_are_now(pair, tmp_path):
     def bags(*rows):
         return FEATURISER.bags(
-            pa.Table.from_pylist([mention(["w0", word, "w1"], (0, 1), (2, 3), ends) for word, ends in rows])
+            pa.Table.from_pylist([mention(["w0", word, "w1"], (0, 1), (2, 3), ids) for word, ids in rows])
         )
 
     def profiles(train, scored):
         trained("dsre-text", bags(*train), min_steps_per_epoch=1).save(tmp_path)
         learner = dsre_model.load(tmp_path, "cpu").learner
-        return learner.knowledge.context(scored, end_keys(scored), learner.settings, learner.device).profiles.float()
+        return learner.fitted.transform(
+            scored, entity_hashes(scored), learner.settings, learner.device
+        ).profiles.float()
 
     others, today = [("w2", ("a", "c")), ("w3", ("d", "b"))], bags(("w7", pair), ("w8", pair), ("w9", pair))
     expected = profiles(others, today)
