@@ -33,9 +33,7 @@ from dsre_model.training.passes import (
     weights_of,
 )
 from dsre_model.training.states import State, merge_states, sub_state
-from dsre_model.training.trainer import AdamW
-
-_AVERAGED_STEPS = 100
+from dsre_model.training.trainer import ParameterGroup, Trainer, scheduled_adamw, trainable_parameters
 
 
 class FusionLearner:
@@ -55,20 +53,23 @@ class FusionLearner:
             if not training.start_epoch:
                 self._initialise(features, labels)
         folds = self.fitted.folds(hashes, settings.members)
+        # A member whose fold holds every pair trains on them all, or it would have nothing to train on.
         rows = [np.flatnonzero((folds != fold) | (folds == fold).all()) for fold in range(settings.members)]
-        trainers = {str(fold): _Trainer(member, rows[fold]) for fold, member in enumerate(self.members)}
-        for name, trainer in trainers.items() if training.start_epoch else ():
-            trainer.load_state(sub_state(training.optimiser_state, name))
-        share = 1 / sum(steps_per_epoch(len(each), settings) for each in rows)
+        steps = [steps_per_epoch(len(own_rows), settings) for own_rows in rows]
+        trainers = [_trainer(member, settings.epochs * steps[fold]) for fold, member in enumerate(self.members)]
+        if training.start_epoch:
+            for fold, trainer in enumerate(trainers):
+                trainer.load_state(sub_state(training.optimiser_state, str(fold)))
         for _ in range(training.start_epoch, settings.epochs):
             examples, mentions, losses = Examples.unlabelled(self._pack(sampled_bags(training, settings))), 0, []
             with seeded(int(training.rng.integers(2**63)), self.device), repeatable(settings, self.device):
-                for trainer in trainers.values():
-                    for chosen, sizes in shuffled_batches(examples, settings, training.rng, trainer.rows):
-                        losses.append(trainer.step(examples.batch(chosen, sizes), features.of(chosen), labels[chosen]))
+                for trainer, own_rows in zip(trainers, rows, strict=True):
+                    for chosen, sizes in shuffled_batches(examples, settings, training.rng, own_rows):
+                        loss = trainer.network.loss(examples.batch(chosen, sizes), features.of(chosen), labels[chosen])
+                        losses.append(trainer.step(loss))
                         mentions += sizes.mentions
-                        training.progress.advance(share)
-            training.optimiser_state = merge_states({name: trainer.state() for name, trainer in trainers.items()})
+                        training.progress.advance(1 / sum(steps))
+            training.optimiser_state = merge_states({str(fold): each.state() for fold, each in enumerate(trainers)})
             yield torch.stack(losses).mean().item(), mentions
 
     def _initialise(self, features: PairFeatures, labels: Tensor) -> None:
@@ -140,31 +141,13 @@ class FusionLearner:
         load_weights(self.network, sub_state(state, "members"))
 
 
-class _Trainer:
-    """Trains a copy of a member. The member follows as the running mean of its weights."""
-
-    def __init__(self, member: Member, rows: np.ndarray) -> None:
-        settings, self.rows = member.settings, rows
-        self.live = deepcopy(member, {id(member.words): member.words}).train()
-        self.weights, self.means = (
-            list[Tensor](p for p in each.parameters() if p.requires_grad) for each in (self.live, member)
-        )
-        tuned = pretrained_parameters(self.live)
-        own = [parameter for parameter in self.weights if parameter not in set(tuned)]
-        groups = [(own, settings.adamw_rate, settings.weight_decay), (tuned, settings.transformer_rate, 0)]
-        self.adamw = AdamW(groups, settings.epochs * steps_per_epoch(len(rows), settings))
-
-    def step(self, batch: Batch, features: PairFeatures, label_sets: Tensor) -> Tensor:
-        loss = self.live.loss(batch, features, label_sets)
-        loss.backward()
-        self.adamw.step()
-        with torch.no_grad():
-            torch._foreach_lerp_(self.means, self.weights, 1 / min(self.adamw.done, _AVERAGED_STEPS))
-        return loss.detach()
-
-    def state(self) -> State:
-        return merge_states({"live": weights_of(self.live), "adamw": self.adamw.state()})
-
-    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
-        load_weights(self.live, sub_state(state, "live"))
-        self.adamw.load_state(sub_state(state, "adamw"))
+def _trainer(member: Member, total_steps: int) -> Trainer[Member]:
+    """Return a trainer for a copy of the member. The member itself becomes the EMA of that copy's weights."""
+    settings = member.settings
+    network = deepcopy(member, {id(member.words): member.words}).train()  # the frozen word vectors are shared
+    pretrained = pretrained_parameters(network)
+    groups = [
+        ParameterGroup(trainable_parameters(network, without=pretrained), settings.adamw_rate, settings.weight_decay),
+        ParameterGroup(pretrained, settings.transformer_rate),
+    ]
+    return Trainer(network, [scheduled_adamw(groups, total_steps)], ema=member)

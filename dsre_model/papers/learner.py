@@ -7,12 +7,12 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from dsre_model.batches import Batch, Examples
+from dsre_model.batches import Batch, Examples, Sizes
 from dsre_model.devices import choose_device, seeded
 from dsre_model.encoders.transformer import pretrained_parameters, transformers_in
 from dsre_model.features.bags import single_mention_bags
 from dsre_model.papers.network import Network
-from dsre_model.papers.steps import ReplayedStep, Step, TuningStep
+from dsre_model.papers.steps import ReplayedStep, Step
 from dsre_model.parts import own_files
 from dsre_model.schema import NA
 from dsre_model.settings import PaperSettings
@@ -27,7 +27,7 @@ from dsre_model.training.passes import (
     weights_of,
 )
 from dsre_model.training.states import State
-from dsre_model.training.trainer import AdamW
+from dsre_model.training.trainer import ParameterGroup, Trainer, scheduled_adamw, scheduled_sgd, trainable_parameters
 
 
 class PaperLearner:
@@ -41,52 +41,75 @@ class PaperLearner:
         return Examples.labelled(self.network.pack(bags), bags["relations"], self.classes, is_joint)
 
     def epochs(self, training: TrainingState) -> Iterator[tuple[float, int]]:
-        examples = self.examples(training.bags)
+        # This is no generator, so that the set-up is done before the first epoch's clock starts.
+        settings, examples = self.settings, self.examples(training.bags)
         self.network.train()
-        with seeded(self.settings.seed, self.device), repeatable(self.settings, self.device):
-            return self._descend(self._step(examples, training), training)
+        with seeded(settings.seed, self.device), repeatable(settings, self.device):
+            if pretrained_parameters(self.network):
+                return self._fine_tune(self._trainer(examples, training), examples, training)
+            # A user's part may wait for the GPU, and a recorded step holds on to its examples.
+            can_replay = self.device.type == "cuda" and not own_files(settings) and not settings.max_sentences
+            return self._train((ReplayedStep if can_replay else Step)(self.network, examples), training)
 
-    def _step(self, examples: Examples, training: TrainingState) -> Step:
-        settings = self.settings
-        if tuned := pretrained_parameters(self.network):
-            steps = settings.epochs * steps_per_epoch(len(examples), settings)
-            adamw = AdamW([(tuned, settings.transformer_rate, 0)], steps)
-            if training.start_epoch:
-                adamw.load_state(training.optimiser_state)
-            else:
-                next(transformers_in(self.network)).load_pretrained()
-            return TuningStep(self.network, examples, adamw)
-        # A user's part may wait for the GPU, and a recorded step holds on to its examples.
-        can_replay = self.device.type == "cuda" and not own_files(settings) and not settings.max_sentences
-        return (ReplayedStep if can_replay else Step)(self.network, examples)
+    def _train(self, step: Step, training: TrainingState) -> Iterator[tuple[float, int]]:
+        """Train with the fused SGD step, which has no state to save."""
+        for epoch in range(training.start_epoch, self.settings.epochs):
+            step.examples = self._resampled(step.examples, training)
+            step.rate.fill_(self.settings.learning_rate * self.settings.learning_rate_decay**epoch)
+            yield self._epoch(step, step.examples, training)
 
-    def _descend(self, step: Step, training: TrainingState) -> Iterator[tuple[float, int]]:
-        settings, share = self.settings, 1 / steps_per_epoch(len(step.examples), self.settings)
-        for number in range(training.start_epoch, settings.epochs):
-            if settings.max_sentences:
-                step.examples = self.examples(sampled_bags(training, settings))
-            step.rate.fill_(settings.learning_rate * settings.learning_rate_decay**number)
-            self.network.train()
-            mentions, losses = 0, []
-            with seeded(int(training.rng.integers(2**63)), self.device), repeatable(settings, self.device):
-                for chosen, sizes in shuffled_batches(step.examples, settings, training.rng):
-                    losses.append(step(chosen, sizes))
-                    mentions += sizes.mentions
-                    training.progress.advance(share)
-            if isinstance(step, TuningStep):
-                training.optimiser_state = step.adamw.state()
-            yield torch.stack(losses).mean().item(), mentions
+    def _trainer(self, examples: Examples, training: TrainingState) -> Trainer[Network]:
+        """Return a trainer with AdamW for the pretrained encoder, and the papers' SGD for the rest."""
+        settings, pretrained = self.settings, pretrained_parameters(self.network)
+        rest, steps = trainable_parameters(self.network, without=pretrained), steps_per_epoch(len(examples), settings)
+        adamw = scheduled_adamw([ParameterGroup(pretrained, settings.transformer_rate)], settings.epochs * steps)
+        sgd = scheduled_sgd(rest, settings.learning_rate, settings.learning_rate_decay, steps)
+        trainer = Trainer(self.network, [adamw, sgd])
+        if training.start_epoch:
+            trainer.load_state(training.optimiser_state)
+        else:
+            next(transformers_in(self.network)).load_pretrained()
+        return trainer
+
+    def _fine_tune(
+        self, trainer: Trainer[Network], examples: Examples, training: TrainingState
+    ) -> Iterator[tuple[float, int]]:
+        def step(chosen: Tensor, sizes: Sizes) -> Tensor:
+            return trainer.step(self.network.loss(examples.batch(chosen, sizes)))
+
+        for _ in range(training.start_epoch, self.settings.epochs):
+            examples = self._resampled(examples, training)
+            result = self._epoch(step, examples, training)
+            training.optimiser_state = trainer.state()
+            yield result
+
+    def _resampled(self, examples: Examples, training: TrainingState) -> Examples:
+        """Return the next epoch's examples, which change only if `max_sentences` is set."""
+        return self.examples(sampled_bags(training, self.settings)) if self.settings.max_sentences else examples
+
+    def _epoch(
+        self, step: Callable[[Tensor, Sizes], Tensor], examples: Examples, training: TrainingState
+    ) -> tuple[float, int]:
+        """Take one epoch's steps, and return the mean loss and the number of mentions encoded."""
+        share_of_epoch, mentions, losses = 1 / steps_per_epoch(len(examples), self.settings), 0, []
+        self.network.train()
+        with seeded(int(training.rng.integers(2**63)), self.device), repeatable(self.settings, self.device):
+            for chosen, sizes in shuffled_batches(examples, self.settings, training.rng):
+                losses.append(step(chosen, sizes))
+                mentions += sizes.mentions
+                training.progress.advance(share_of_epoch)
+        return torch.stack(losses).mean().item(), mentions
 
     def score_bags(self, bags: pa.Table) -> np.ndarray:
-        return self._through(self.network.score, bags)
+        return self._apply(self.network.score, bags)
 
     def score_sentences(self, bags: pa.Table) -> np.ndarray:
         return self.score_bags(single_mention_bags(bags))
 
     def match_sentences(self, bags: pa.Table) -> np.ndarray:
-        return self.settings.attention_scale * self._through(self.network.matches, bags)
+        return self.settings.attention_scale * self._apply(self.network.matches, bags)
 
-    def _through(self, function: Callable[[Batch], Tensor], bags: pa.Table) -> np.ndarray:
+    def _apply(self, function: Callable[[Batch], Tensor], bags: pa.Table) -> np.ndarray:
         examples = Examples.unlabelled(self.network.pack(bags))
         with repeatable(self.settings, self.device):
             return score_in_batches(

@@ -9,7 +9,6 @@ from torch import Tensor
 from dsre_model.batches import Examples, Sizes
 from dsre_model.devices import uses_kernels
 from dsre_model.papers.network import Network
-from dsre_model.training.trainer import AdamW
 
 _SHAPE_GROWTH = 1.25
 
@@ -37,26 +36,6 @@ class Step:
                     add_rows(parameter.numpy(), gradient._indices()[0].numpy(), gradient._values().numpy())
                 else:
                     parameter.add_(gradient)
-        return loss.detach()
-
-
-class TuningStep(Step):
-    """A pretrained encoder's weights go by AdamW, and the rest as usual."""
-
-    def __init__(self, network: Network, examples: Examples, adamw: AdamW) -> None:
-        super().__init__(network, examples)
-        self.adamw, tuned = adamw, set(adamw.parameters)
-        self.parameters = [parameter for parameter in self.parameters if parameter not in tuned]
-
-    def __call__(self, chosen: Tensor, sizes: Sizes) -> Tensor:
-        loss = self.network.loss(self.examples.batch(chosen, sizes))
-        loss.backward()
-        self.adamw.step()
-        with torch.no_grad():
-            for parameter in self.parameters:
-                if parameter.grad is not None:
-                    parameter.sub_(self.rate * parameter.grad)
-        self.network.zero_grad()
         return loss.detach()
 
 

@@ -2,7 +2,7 @@
 
 import shutil
 from dataclasses import replace
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from dsre.tasks.training.preprocess import _coverage, _from_transformer
 from dsre.tasks.training.pretrained import fetch_transformer
 from dsre_model.batches import Examples
 from dsre_model.encoders import transformer
-from dsre_model.errors import DsreError
+from dsre_model.errors import DownloadError, DsreError
 from dsre_model.features.words import embedding_table
 from dsre_model.model import Model
 from dsre_model.settings import FUSION_PRESETS, PAPER_PRESETS, PARTS, NetworkSettings
@@ -26,7 +26,7 @@ def build(tmp_path_factory):
     folder = tmp_path_factory.mktemp("minilm")
     try:
         fetch_transformer(source=NetworkSettings().transformer, output=folder)
-    except DsreError as error:
+    except DownloadError as error:  # any other failure to load is a fault
         pytest.skip(f"needs Hugging Face: {error}")
     small = tmp_path_factory.mktemp("one-layer")
     transformer.pretrained("AutoModel", folder, num_hidden_layers=1).save_pretrained(small)
@@ -81,6 +81,17 @@ def test_it_is_tuned_with_every_selector_and_loss(build, selector, loss):
     assert 0 < (tuned - original).abs().max() < 1e-3
     alone = np.vstack([model.score_bags(bags.slice(row, 1)) for row in range(len(bags))])
     np.testing.assert_allclose(model.score_bags(bags), alone, atol=1e-4)
+
+
+@pytest.mark.parametrize(("preset", "settings"), [("rank-cost", {"max_sentences": 2}), ("dsre-text", {"members": 1})])
+def test_an_interrupted_tuning_ends_as_an_unbroken_one(build, preset, settings, tmp_path):
+    unbroken, broken, resumed = (build(preset, epochs=2, min_steps_per_epoch=2, **settings) for _ in range(3))
+    bags = unbroken.featuriser.bags(random_mentions(0, pairs=4))
+    unbroken.fit(bags)
+    broken.learner.epochs = lambda training, whole=broken.learner.epochs: islice(whole(training), 1)
+    for model in (broken, resumed):
+        model.fit(bags, checkpoint=tmp_path / "checkpoint")
+    np.testing.assert_equal(resumed.learner.state(), unbroken.learner.state())
 
 
 def test_it_learns_and_its_folder_needs_nothing_else(build, tmp_path):
