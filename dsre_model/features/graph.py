@@ -19,6 +19,14 @@ _FEWEST_PAIRS = (3, 20)  # of training, for a kind of two or of three hops to be
 _MOST_KINDS = 10_000
 
 
+class Paths(NamedTuple):
+    """Each entry sums the paths of one kind, which is a sequence of roles, from one pair's head to its tail."""
+
+    pairs: np.ndarray
+    kinds: np.ndarray
+    weights: np.ndarray
+
+
 class Neighbourhood(NamedTuple):
     roles: np.ndarray  # (pairs, 2, roles): how many facts the head and the tail have in each
     path_offsets: np.ndarray  # where each pair's paths start, and last their total
@@ -54,8 +62,14 @@ class Graph:
         offsets = offsets_of(np.bincount(sources, minlength=len(entities)))
         return cls(entities, offsets, targets[order].astype(np.int32), roles[order].astype(np.int16), np.zeros(0, int))
 
-    def with_kinds_among(self, hashes: np.ndarray, hops: int) -> "Graph":
-        kinds, counts = np.unique(self._paths(indices_in(self.entities, hashes), hops)[1], return_counts=True)
+    def paths(self, hashes: np.ndarray, hops: int) -> Paths:
+        """Return the paths of up to `hops` facts between the entities of each pair. `hashes` is (2, pairs)."""
+        heads, tails = np.ascontiguousarray(indices_in(self.entities, hashes))
+        return Paths(*find_paths(*self._edges, heads, tails, hops))
+
+    def with_common_kinds(self, paths: Paths) -> "Graph":
+        """Return the graph with `kinds` set to those that enough of the training pairs have."""
+        kinds, counts = np.unique(paths.kinds, return_counts=True)
         common = (kinds >= _TWO_HOPS) & (counts >= np.where(kinds < _THREE_HOPS, *_FEWEST_PAIRS))
         return replace(self, kinds=np.sort(kinds[common][np.argsort(-counts[common], kind="stable")[:_MOST_KINDS]]))
 
@@ -63,7 +77,7 @@ class Graph:
     def role_count(self) -> int:
         return int(self.roles.max(initial=1)) + 1
 
-    def around(self, hashes: np.ndarray, hops: int) -> Neighbourhood:
+    def neighbourhood(self, hashes: np.ndarray, paths: Paths) -> Neighbourhood:
         """`hashes` is from `entity_hashes`."""
         rows = indices_in(self.entities, hashes)
         (role_offsets, own_roles, counts), roles = (
@@ -76,7 +90,7 @@ class Graph:
         indices = concatenated_ranges(starts, lengths)
         roles[known.repeat(lengths), own_roles[indices]] = counts[indices]
 
-        pairs, kinds, weights = self._paths(rows, hops)
+        pairs, kinds, weights = paths
         is_own = kinds < _TWO_HOPS
         roles[2 * pairs[is_own], kinds[is_own] - 1] -= weights[is_own]
         roles[2 * pairs[is_own] + 1, (kinds[is_own] - 1) ^ 1] -= weights[is_own]
@@ -88,9 +102,6 @@ class Graph:
         offsets = offsets_of(np.bincount(pairs[learnt], minlength=hashes.shape[1]))
         by_pair = roles.reshape(-1, 2, self.role_count)
         return Neighbourhood(by_pair, offsets, kinds[learnt], strengths[learnt].astype(np.float32))
-
-    def _paths(self, rows: np.ndarray, hops: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return find_paths(*self._edges, *np.ascontiguousarray(rows), hops)
 
     @cached_property
     def _role_keys(self) -> tuple[np.ndarray, ...]:

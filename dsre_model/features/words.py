@@ -52,14 +52,14 @@ class WordFeaturiser:
             return [known]
         return [self._ids.get(part, UNK) for part in word.split("_") if part] or [UNK]
 
-    def bags(self, mentions: pa.Table) -> pa.Table:
+    def bags(self, mentions: pa.Table, sizes: np.ndarray | None = None) -> pa.Table:
         """One row for each pair, in the order of their ids. Without a `relations` column, all are NA."""
         if missing := {"head_id", "tail_id", "tokens", *SPAN_COLUMNS} - set(mentions.column_names):
             raise DsreError(f"The mentions lack {', '.join(sorted(missing))}.\nAdd these columns.")
         if not hasattr(mentions["tokens"].type, "value_type"):
             raise DsreError(f"The mentions' tokens are of type {mentions['tokens'].type}.\nGive lists of strings.")
         starts = range(0, len(mentions), MENTIONS_AT_ONCE)
-        return bagged(self.encode(mentions.slice(at, MENTIONS_AT_ONCE)) for at in starts)
+        return bagged((self.encode(mentions.slice(at, MENTIONS_AT_ONCE)) for at in starts), sizes)
 
     def encode(self, mentions: pa.Table) -> pa.Table:
         """A row for each mention, with integers in place of its tokens and spans."""
@@ -148,16 +148,13 @@ def _marks(tokens: pa.DictionaryArray, lengths: np.ndarray, spans: np.ndarray) -
     return marks
 
 
-def bagged(parts: Iterable[pa.Table]) -> pa.Table:
+def bagged(parts: Iterable[pa.Table], sizes: np.ndarray | None = None) -> pa.Table:
     """The bags of mentions that `WordFeaturiser.encode` gave."""
     if not (filled := [part for part in parts if len(part)]):
         return BAGS.empty_table()
     mentions = pa.concat_tables(filled)
-    order = pc.sort_indices(mentions, [("head_id", "ascending"), ("tail_id", "ascending")])
-    heads, tails = mentions["head_id"].take(order), mentions["tail_id"].take(order)
-    changes = pc.or_(pc.not_equal(heads[1:], heads[:-1]), pc.not_equal(tails[1:], tails[:-1])).to_numpy()
-    bounds = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(mentions)]])
-    firsts, sizes = order.take(bounds[:-1]), np.diff(bounds)
+    order, sizes = _group_by_pair(mentions) if sizes is None else (pa.array(np.arange(len(mentions))), sizes)
+    firsts = order.take(offsets_of(sizes)[:-1])
     columns = {
         name: mentions[name].take(firsts)
         if name in _PER_PAIR
@@ -165,6 +162,14 @@ def bagged(parts: Iterable[pa.Table]) -> pa.Table:
         for name in BAGS.names
     }
     return pa.table(columns | {"relations": _labels(mentions["relations"].take(order), sizes)}, BAGS)
+
+
+def _group_by_pair(mentions: pa.Table) -> tuple[pa.Array, np.ndarray]:
+    """Return the order that sorts the mentions by pair, and each pair's number of mentions."""
+    order = pc.sort_indices(mentions, [("head_id", "ascending"), ("tail_id", "ascending")])
+    heads, tails = mentions["head_id"].take(order), mentions["tail_id"].take(order)
+    changes = pc.or_(pc.not_equal(heads[1:], heads[:-1]), pc.not_equal(tails[1:], tails[:-1])).to_numpy()
+    return order, np.diff(np.concatenate([[0], np.flatnonzero(changes) + 1, [len(mentions)]]))
 
 
 def _labels(relations: pa.ChunkedArray, sizes: np.ndarray) -> pa.Array:

@@ -39,6 +39,8 @@ from dsre_model.training.trainer import ParameterGroup, Trainer, scheduled_adamw
 class FusionLearner:
     """It has networks only once it is trained or loaded, since their sizes come from the data."""
 
+    fitted: FittedFeatures
+
     def __init__(self, relations: Sequence[str], settings: FusionSettings, embeddings: np.ndarray) -> None:
         self.classes, self.settings, self.device = [NA, *relations], settings, choose_device(settings.device)
         self.embeddings, self.members, self.network = embeddings, list[Member](), nn.ModuleList()
@@ -46,12 +48,15 @@ class FusionLearner:
     def epochs(self, training: TrainingState) -> Iterator[tuple[float, int]]:
         settings, bags, hashes = self.settings, training.bags, entity_hashes(training.bags)
         with repeatable(settings, self.device):
-            if not training.start_epoch:
-                self.fitted = FittedFeatures.of(training, hashes, whitened(self.embeddings), settings)
             labels = Examples.labelled(self._pack(bags), bags["relations"], self.classes, joint=True).label_sets
-            features = self.fitted.transform(bags, hashes, settings, self.device)
-            if not training.start_epoch:
+            if training.start_epoch:
+                features = self.fitted.transform(bags, hashes, settings)
+            else:
+                self.fitted, features = FittedFeatures.fit_transform(
+                    training, hashes, whitened(self.embeddings), settings
+                )
                 self._initialise(features, labels)
+        features = features.to(self.device)
         folds = self.fitted.folds(hashes, settings.members)
         # A member whose fold holds every pair trains on them all, or it would have nothing to train on.
         rows = [np.flatnonzero((folds != fold) | (folds == fold).all()) for fold in range(settings.members)]
@@ -88,48 +93,51 @@ class FusionLearner:
         self.network = nn.ModuleList(self.members).to(self.device)
 
     def _pack(self, bags: pa.Table) -> PackedBags:
-        return PackedBags(bags, len(self.fitted.words), self.settings.window, self.device, with_marks=True)
+        return PackedBags(bags, len(self.embeddings), self.settings.window, self.device, with_marks=True)
 
     def score_bags(self, bags: pa.Table) -> np.ndarray:
-        return self._scores(bags, as_strangers=False)
-
-    def score_sentences(self, bags: pa.Table) -> np.ndarray:
-        return self._scores(single_mention_bags(bags), as_strangers=True)
-
-    def _scores(self, bags: pa.Table, as_strangers: bool) -> np.ndarray:
         hashes = entity_hashes(bags)
         with repeatable(self.settings, self.device):
-            features = self.fitted.transform(bags, hashes, self.settings, self.device)
-        if as_strangers:
-            features = features.without_entities(torch.ones(len(bags), 2, dtype=torch.bool, device=self.device))
-        return self._mean(lambda member, batch, rows: member.score(batch, features.of(rows)), bags, hashes, 1)
+            features = self.fitted.transform(bags, hashes, self.settings).to(self.device)
+        return self._scores(bags, hashes, features)
+
+    def score_sentences(self, bags: pa.Table) -> np.ndarray:
+        bags = single_mention_bags(bags)
+        with repeatable(self.settings, self.device):
+            features = self.fitted.transform_as_unseen(bags, self.settings).to(self.device)
+        return self._scores(bags, entity_hashes(bags), features)
+
+    def _scores(self, bags: pa.Table, hashes: np.ndarray, features: PairFeatures) -> np.ndarray:
+        return self._ensemble_mean(lambda member, batch, rows: member.score(batch, features.of(rows)), bags, hashes, 1)
 
     def match_sentences(self, bags: pa.Table) -> np.ndarray:
         def matches(member: Member, batch: Batch, rows: Tensor) -> Tensor:
             return self.settings.attention_scale * member.relations(member.encode(batch.sentences))
 
-        return self._mean(matches, bags, entity_hashes(bags), bag_sizes(bags))
+        return self._ensemble_mean(matches, bags, entity_hashes(bags), bag_sizes(bags))
 
-    def _mean(
+    def _ensemble_mean(
         self,
         function: Callable[[Member, Batch, Tensor], Tensor],
         bags: pa.Table,
         hashes: np.ndarray,
-        repeats: int | np.ndarray,
+        rows_per_bag: int | np.ndarray,
     ) -> np.ndarray:
-        """Over the members that may score each bag. `repeats` is the rows that the function gives for a bag."""
+        """Over the members that may score each bag. `rows_per_bag` is the rows that the function gives for a bag."""
         examples, folds = Examples.unlabelled(self._pack(bags)), self.fitted.folds(hashes, len(self.members))
-        shares = np.where(folds < 0, 1 / len(self.members), 1).repeat(repeats).astype(np.float32)
-        total = np.zeros((len(shares), len(self.classes) - 1), np.float32)
+        weights = np.where(folds < 0, 1 / len(self.members), 1).repeat(rows_per_bag).astype(np.float32)
+        total = np.zeros((len(weights), len(self.classes) - 1), np.float32)
         with repeatable(self.settings, self.device):
             for fold, member in enumerate(self.members):
 
                 def score(chosen: Tensor, sizes: Sizes, member: Member = member) -> Tensor:
                     return function(member, examples.batch(chosen, sizes), chosen)
 
-                if (may := (folds < 0) | (folds == fold)).any():
-                    total[may.repeat(repeats)] += score_in_batches(member, score, examples, np.flatnonzero(may))
-        return total * shares[:, None]
+                if (eligible := (folds < 0) | (folds == fold)).any():
+                    total[eligible.repeat(rows_per_bag)] += score_in_batches(
+                        member, score, examples, np.flatnonzero(eligible)
+                    )
+        return total * weights[:, None]
 
     def state(self) -> State:
         sizes = {name: np.array(size) for name, size in self.sizes.items()}

@@ -13,7 +13,7 @@ from dsre_model.batches import Ranges
 from dsre_model.evaluation.metrics import facts_of
 from dsre_model.features.bags import bag_sizes
 from dsre_model.features.entities import Profiles, WordMeans, common_types, type_hashes
-from dsre_model.features.graph import Graph
+from dsre_model.features.graph import Graph, Paths
 from dsre_model.features.hashes import indices_in, pair_hashes
 from dsre_model.schema import FACTS
 from dsre_model.settings import FusionSettings
@@ -42,6 +42,9 @@ class PairFeatures(NamedTuple):
             [*dense, paths.starts, counts, self.path_kinds[paths.indices], self.path_strengths[paths.indices]]
         )
 
+    def to(self, device: torch.device) -> "PairFeatures":
+        return PairFeatures._make(part.to(device) for part in self)
+
     def without_entities(self, hidden: Tensor) -> "PairFeatures":
         """As if the heads and tails that are `hidden`, (pairs, 2), were in neither the KB nor the training text."""
         shown = ~hidden[..., None]
@@ -60,21 +63,22 @@ class FittedFeatures:
     graph: Graph
 
     @classmethod
-    def of(
+    def fit_transform(
         cls, training: TrainingState, hashes: np.ndarray, words: np.ndarray, settings: FusionSettings
-    ) -> "FittedFeatures":
-        bags = training.bags
-        sources = [facts_of(bags), *([training.kb] if training.kb else [])] if settings.graph_hops else []
-        facts = pa.concat_tables([FACTS.empty_table(), *(each.select(FACTS.names).cast(FACTS) for each in sources)])
-        graph = Graph.of(facts, training.held_out or FACTS.empty_table())
+    ) -> tuple["FittedFeatures", PairFeatures]:
+        """Fit on the training bags, and return their features too, since both need the costly search for paths."""
+        no_facts = FACTS.empty_table()
+        bags, graph, paths = training.bags, Graph.of(no_facts, no_facts), None
+        if settings.graph_hops:
+            sources = [facts_of(bags), *([training.kb] if training.kb else [])]
+            facts = pa.concat_tables(each.select(FACTS.names).cast(FACTS) for each in sources)
+            graph = Graph.of(facts, training.held_out or no_facts)
+            paths = graph.paths(hashes, settings.graph_hops)
+            graph = graph.with_common_kinds(paths)
         neighbours = WordMeans(bags, words).neighbours() if settings.reads_profiles else np.zeros((*hashes.shape, 0))
-        return cls(
-            words,
-            common_types(bags)[: None if settings.reads_types else 0],
-            np.unique(pair_hashes(hashes)),
-            Profiles.of(hashes, neighbours),
-            graph.with_kinds_among(hashes, settings.graph_hops),
-        )
+        types = common_types(bags)[: None if settings.reads_types else 0]
+        fitted = cls(words, types, np.unique(pair_hashes(hashes)), Profiles.of(hashes, neighbours), graph)
+        return fitted, fitted.transform(bags, hashes, settings, paths)
 
     def folds(self, hashes: np.ndarray, count: int) -> np.ndarray:
         """For each pair of training, the member that leaves it out. For others, or with one member, -1."""
@@ -86,25 +90,42 @@ class FittedFeatures:
         return indices_in(self.pairs, pair_hashes(hashes))
 
     def transform(
-        self, bags: pa.Table, hashes: np.ndarray, settings: FusionSettings, device: torch.device
+        self, bags: pa.Table, hashes: np.ndarray, settings: FusionSettings, paths: Paths | None = None
     ) -> PairFeatures:
-        words, nothing = WordMeans(bags, self.words), np.zeros((len(bags), 2, 0), np.float16)
-        profiles = nothing
+        """Return the features of these bags. Give their `paths` if those have been found already."""
+        means = WordMeans(bags, self.words)
+        features = self._own_features(bags, means, settings)
         if settings.reads_profiles:
-            profiles = self.profiles.leave_one_out(hashes, self._indices(hashes), words)
-        around = self.graph.around(hashes, settings.graph_hops)
-        parts = (
-            bag_sizes(bags),
-            words.names() if settings.reads_names else nothing[:, 0],
-            type_hashes(bags)[..., None] == self.types,
-            profiles,
-            around.roles if settings.graph_hops else nothing,
-            around.path_offsets[:-1],
-            np.diff(around.path_offsets),
-            around.path_kinds,
-            around.path_strengths,
+            profiles = self.profiles.leave_one_out(hashes, self._indices(hashes), means)
+            features = features._replace(profiles=torch.from_numpy(profiles))
+        if settings.graph_hops:
+            found = self.graph.neighbourhood(hashes, paths or self.graph.paths(hashes, settings.graph_hops))
+            features = features._replace(
+                roles=torch.from_numpy(found.roles),
+                path_starts=torch.from_numpy(found.path_offsets[:-1]),
+                path_counts=torch.from_numpy(np.diff(found.path_offsets)),
+                path_kinds=torch.from_numpy(found.path_kinds),
+                path_strengths=torch.from_numpy(found.path_strengths),
+            )
+        return features
+
+    def transform_as_unseen(self, bags: pa.Table, settings: FusionSettings) -> PairFeatures:
+        """Return the features of these bags as if their entities were in neither the KB nor the training text."""
+        return self._own_features(bags, WordMeans(bags, self.words), settings)
+
+    def _own_features(self, bags: pa.Table, means: WordMeans, settings: FusionSettings) -> PairFeatures:
+        pairs, zero = len(bags), torch.zeros(())  # expanded, so that blank features take no memory
+        return PairFeatures(
+            sizes=torch.from_numpy(bag_sizes(bags)),
+            names=torch.from_numpy(means.names()) if settings.reads_names else zero.expand(pairs, 0),
+            types=torch.from_numpy(type_hashes(bags)[..., None] == self.types),
+            profiles=zero.expand(pairs, 2, self.profiles.sums.shape[1] if settings.reads_profiles else 0),
+            roles=zero.expand(pairs, 2, self.graph.role_count if settings.graph_hops else 0),
+            path_starts=torch.zeros(pairs, dtype=torch.int64),
+            path_counts=torch.zeros(pairs, dtype=torch.int64),
+            path_kinds=torch.zeros(0, dtype=torch.int64),
+            path_strengths=torch.zeros(0),
         )
-        return PairFeatures._make(torch.from_numpy(part).to(device) for part in parts)
 
     def state(self) -> State:
         parts = {name: _arrays(getattr(self, name)) for name in ("profiles", "graph")}

@@ -20,15 +20,10 @@ class Bags:
 
     def __init__(self, model: Model, mentions: pl.DataFrame, by: list[str] = PAIR) -> None:
         self.model, self.mentions = model, mentions
-        numbers = mentions.select(pl.struct(by).rle_id()).to_series()
-        self.sizes = np.bincount(numbers.to_numpy())
+        self.sizes = np.bincount(mentions.select(pl.struct(by).rle_id()).to_series().to_numpy())
         self.starts = offsets_of(self.sizes)[:-1]
-        # The featuriser pools and sorts by ids, so for it a bag's number stands in for its head.
-        numbered = mentions.select(
-            "tail_id", "tokens", *SPAN_COLUMNS, *TYPE_COLUMNS, head_id=numbers.cast(pl.String).str.zfill(10)
-        )
-        heads = mentions["head_id"].gather(self.starts).to_arrow().cast(pa.string())
-        self.table = model.featuriser.bags(numbered.to_arrow()).set_column(0, "head_id", heads)
+        inputs = mentions.select(*PAIR, "tokens", *SPAN_COLUMNS, *TYPE_COLUMNS)
+        self.table = model.featuriser.bags(inputs.to_arrow(), self.sizes)
 
     def confident_facts(self, min_confidence: float, evidence: int) -> pl.DataFrame:
         """Of a model with no calibration, all."""

@@ -63,3 +63,9 @@ def test_encoding_in_slices_changes_nothing(monkeypatch):
     whole = bags(*rows)
     monkeypatch.setattr("dsre_model.features.words.MENTIONS_AT_ONCE", 3)
     assert bags(*rows) == whole
+
+
+def test_given_sizes_group_consecutive_mentions_and_keep_their_order():
+    rows = [mention(["w1", "w2"], (0, 1), (1, 2), (head, "t")) for head in "bbba"]
+    bags = FEATURISER.bags(pa.Table.from_pylist(rows), sizes=np.array([2, 1, 1]))
+    assert [(bag["head_id"], len(bag["token_ids"])) for bag in bags.to_pylist()] == [("b", 2), ("b", 1), ("a", 1)]

@@ -86,7 +86,7 @@ def test_paths_and_roles_equal_a_plain_count(seed):
     hashes = entity_hashes(facts(*((head, "", tail) for head, tail in pairs)))
     edges = [edge for h, r, t in rows if h != t for edge in ((h, 2 * (r == "b"), t), (t, 2 * (r == "b") + 1, h))]
     graph = replace(graph, kinds=np.unique([kind(path) for hops in (2, 3) for path in product(range(4), repeat=hops)]))
-    found = graph.around(hashes, 3)
+    found = graph.neighbourhood(hashes, graph.paths(hashes, 3))
     for number, (head, tail) in enumerate(pairs):
         others = [edge for edge in edges if {edge[0], edge[2]} != {head, tail}]
         for side, entity in enumerate((head, tail)):
@@ -192,9 +192,7 @@ def test_a_profile_leaves_out_the_pairs_training_sentences_whatever_its_sentence
     def profiles(train, scored):
         trained("dsre-text", bags(*train), min_steps_per_epoch=1).save(tmp_path)
         learner = dsre_model.load(tmp_path, "cpu").learner
-        return learner.fitted.transform(
-            scored, entity_hashes(scored), learner.settings, learner.device
-        ).profiles.float()
+        return learner.fitted.transform(scored, entity_hashes(scored), learner.settings).profiles.float()
 
     others, today = [("w2", ("a", "c")), ("w3", ("d", "b"))], bags(("w7", pair), ("w8", pair), ("w9", pair))
     expected = profiles(others, today)
