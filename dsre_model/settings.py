@@ -57,7 +57,7 @@ class NetworkSettings(Settings):
     window: int = 3
     position_size: int = 5
     transformer: str = "sentence-transformers/all-MiniLM-L6-v2"  # a name on Hugging Face, or a folder
-    transformer_rate: float = 1e-4  # AdamW's, whatever trains the rest
+    transformer_rate: float = 1e-4  # the transformer is tuned by AdamW, whichever optimiser trains the rest
     bfloat16: bool = False  # for the transformer; faster only on hardware that has it
     selector: str = "att"
     attention_scale: float = 1.0  # a; the printed 0.5 only undoes a dropout that is not scaled
@@ -71,7 +71,7 @@ class NetworkSettings(Settings):
 
     epochs: int = 15
     batch_size: int = 160  # in bags
-    max_sentences: int = 0  # drawn from each bag for each epoch; 0 stands for all
+    max_sentences: int = 0  # how many are sampled from each bag in each epoch; 0 stands for all
     min_steps_per_epoch: int = 300  # small data is passed over several times an epoch, or it would not converge
     device: Device = "auto"
 
@@ -133,7 +133,7 @@ class FusionSettings(NetworkSettings):
     rate_name: ClassVar[str] = "adamw_rate"
 
     filters: int = 128
-    dropout: float = 0.2
+    dropout: float = 0.2  # on the sentence vectors and the hidden layers
     loss: str = "logistic"
     epochs: int = 8
     batch_size: int = 192
@@ -141,9 +141,9 @@ class FusionSettings(NetworkSettings):
     min_steps_per_epoch: int = 100
 
     members: int = 4  # with more than one, each leaves out a fold of the pairs
-    hidden_size: int = 256
+    hidden_size: int = 256  # of the MLP that corrects attention's scores
     adamw_rate: float = 3e-3  # not `learning_rate`, so that a value meant for SGD never reaches it
-    weight_decay: float = 0.3
+    weight_decay: float = 0.3  # AdamW's, on matrices only
 
     reads_text: bool = True
     reads_types: bool = True

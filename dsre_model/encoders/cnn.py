@@ -11,7 +11,7 @@ from dsre_model.devices import uses_kernels
 from dsre_model.features.words import MAX_DISTANCE, PAD, SEGMENTS
 from dsre_model.settings import NetworkSettings
 
-_INITIAL_RANGE = 0.191
+_INITIAL_RANGE = 0.191  # filters and position vectors start uniform within plus or minus this
 
 
 def encode(sentences: Sentences, words: Tensor, heads: Tensor, tails: Tensor, filters: Tensor, bias: Tensor) -> Tensor:

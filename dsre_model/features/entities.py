@@ -13,9 +13,19 @@ from dsre_model.features.words import FIRST_WORD, MARKS
 from dsre_model.schema import TYPE_COLUMNS
 
 _COMMON_WORDS = 20_000  # the first of a vocabulary, whose vectors are the best trained
-_NAME_SIZE = 50  # the main directions of a word vector, for names and profiles
-_MOST_TYPES = 64
-_BEFORE, _AFTER = 3, 5  # words around a name
+_NAME_SIZE = 50  # names and profiles keep only this many principal components of a word vector
+_MOST_TYPES = 64  # each is an input for the head and for the tail; rarer ones count as no type
+_BEFORE, _AFTER = 3, 5  # how many words before and after a name go into its profile
+_RIDGE = 1e-3  # this share of the mean variance is added to each axis's, so that whitening does not blow up noise
+
+# These scales bring the groups of inputs to comparable sizes. They came with the model's defaults, and no measurement
+# of any one is recorded. Stored models were trained with them, so changing one changes those models' scores.
+_LOG_RANK_DIVISOR = 22  # keeps the log of a word's rank near 0.5 at most: log(60,000) is 11
+_MARK_SCALE = 0.5  # a mark that is set has this value, beside a word vector of length about 1
+_NAME_SCALE = 2  # a whitened vector's components are well below 1
+_NAME_PRODUCT_SCALE = 10  # and products of two such components are smaller still
+_PROFILE_SCALE = 8  # a mean of many words is far shorter than one word's vector
+_LOG_COUNT_DIVISOR = 2  # for the logs of an entity's numbers of pairs and sentences, which reach several units
 
 
 def whitened(embeddings: np.ndarray) -> np.ndarray:
@@ -28,14 +38,15 @@ def whitened(embeddings: np.ndarray) -> np.ndarray:
     variances, axes = (
         part[..., ::-1] for part in np.linalg.eigh((common - centre).T @ (common - centre) / len(common))
     )
-    scales = (size * (variances + 1e-3 * variances.mean() + 1e-12)) ** -0.5
+    scales = (size * (variances + _RIDGE * variances.mean() + 1e-12)) ** -0.5
     table = np.zeros((len(embeddings), size + 1), np.float32)
     table[FIRST_WORD:, :-1] = (embeddings[FIRST_WORD:] - centre.astype(np.float32)) @ (axes * scales).astype(np.float32)
-    table[:, -1] = np.log1p(np.arange(len(table))) / 22
+    table[:, -1] = np.log1p(np.arange(len(table))) / _LOG_RANK_DIVISOR
     return table
 
 
-MARK_VECTORS = 0.5 * (np.arange(2 ** len(MARKS))[:, None] & MARKS > 0).astype(np.float32)
+# Row m has a column for each mark, which is nonzero if m has that bit.
+MARK_VECTORS = _MARK_SCALE * (np.arange(2 ** len(MARKS))[:, None] & MARKS > 0).astype(np.float32)
 
 
 class WordMeans:
@@ -56,24 +67,25 @@ class WordMeans:
             indices = np.flatnonzero(distances == 0)
             bounds = indices.searchsorted(self.sentence_offsets)
             counts = np.diff(indices.searchsorted(self.bag_starts), append=len(indices))
-            edges = [self._sums(indices[at], self.sizes) for at in (bounds[1:] - 1, bounds[:-1])]
+            edges = [self._means(indices[at], self.sizes) for at in (bounds[1:] - 1, bounds[:-1])]
             sides.append(
-                np.column_stack([self._sums(indices, counts), *edges, np.log(counts / self.sizes, dtype=np.float32)])
+                np.column_stack([self._means(indices, counts), *edges, np.log(counts / self.sizes, dtype=np.float32)])
             )
         size = min(_NAME_SIZE, self.table.shape[1] - 1)
         product = sides[0][:, :size] * sides[1][:, :size]
-        return _to_fp16(np.column_stack([2 * sides[0], 2 * sides[1], 10 * product, product.sum(axis=1)]))
+        head, tail = (_NAME_SCALE * side for side in sides)
+        return _to_fp16(np.column_stack([head, tail, _NAME_PRODUCT_SCALE * product, product.sum(axis=1)]))
 
     def neighbours(self) -> np.ndarray:
         """(2, bags, size): 1, the bag's size, and the mean words just before and just after the head or the tail."""
         sides = []
         for distances in self.distances:
-            before = self._sums(np.flatnonzero((distances < 0) & (distances >= -_BEFORE)), self.sizes * _BEFORE)
-            after = self._sums(np.flatnonzero((distances > 0) & (distances <= _AFTER)), self.sizes * _AFTER)
+            before = self._means(np.flatnonzero((distances < 0) & (distances >= -_BEFORE)), self.sizes * _BEFORE)
+            after = self._means(np.flatnonzero((distances > 0) & (distances <= _AFTER)), self.sizes * _AFTER)
             sides.append(np.column_stack([np.ones(len(before)), self.sizes, before, after]).astype(np.float32))
         return np.stack(sides)
 
-    def _sums(self, indices: np.ndarray, divisors: np.ndarray) -> np.ndarray:
+    def _means(self, indices: np.ndarray, divisors: np.ndarray) -> np.ndarray:
         starts = torch.from_numpy(indices.searchsorted(self.bag_starts))
         words, marks = (
             functional.embedding_bag(
@@ -81,18 +93,17 @@ class WordMeans:
             ).numpy()
             for ids, table in ((self.ids, self.table), (self.marks, MARK_VECTORS))
         )
-        return np.column_stack([words[:, :-1][:, :_NAME_SIZE], words[:, -1], marks]) / divisors[:, None].astype(
-            np.float32
-        )
+        sums = np.column_stack([words[:, :-1][:, :_NAME_SIZE], words[:, -1], marks])
+        return sums / divisors[:, None].astype(np.float32)
 
 
 @dataclass(frozen=True)
 class Profiles:
     """The words around each entity in the training text, summed over its pairs. No label goes into them."""
 
-    entities: np.ndarray  # their keys, sorted
-    sums: np.ndarray
-    # (2, pairs, size): what each pair of training added to the sums of its entity with the lower key, and of the other
+    entities: np.ndarray  # their hashes, sorted
+    sums: np.ndarray  # (entities, size), of what `WordMeans.neighbours` returns
+    # (2, pairs, size): what each training pair added to the sums of its entity with the lower hash, and of the other
     shares: np.ndarray | None = None  # format 2 did not keep them
 
     @classmethod
@@ -113,9 +124,9 @@ class Profiles:
         own = words.neighbours() if self.shares is None else self.shares[hashes.argsort(axis=0), indices]
         sums = self.sums[rows] - own * (indices >= 0)[:, None]
         pairs = sums[..., :1]
-        profiles = np.concatenate(
-            [np.log1p(sums[..., :2].clip(min=0)) / 2, 8 * sums[..., 2:] / (pairs.clip(min=0) + 1)], 2
-        )
+        log_counts = np.log1p(sums[..., :2].clip(min=0)) / _LOG_COUNT_DIVISOR
+        mean_words = _PROFILE_SCALE * sums[..., 2:] / (pairs.clip(min=0) + 1)  # the 1 shrinks rare entities' means
+        profiles = np.concatenate([log_counts, mean_words], axis=2)
         return _to_fp16((profiles * ((rows >= 0)[..., None] & (pairs > 0))).transpose(1, 0, 2))
 
 

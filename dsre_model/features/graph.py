@@ -14,9 +14,15 @@ from dsre_model.features.hashes import entity_hashes, indices_in, pair_hashes
 from dsre_model.features.lists import concatenated_ranges, offsets_of
 from dsre_model.kernels.paths import ROLES, find_paths, volumes
 
-_TWO_HOPS, _THREE_HOPS = ROLES + 1, (ROLES + 1) ** 2  # where those kinds of path begin
-_FEWEST_PAIRS = (3, 20)  # of training, for a kind of two or of three hops to be learnt
-_MOST_KINDS = 10_000
+_TWO_HOPS, _THREE_HOPS = ROLES + 1, (ROLES + 1) ** 2  # the lowest codes of the kinds of path of these lengths
+
+# These came with the model's defaults, and no measurement of any one is recorded.
+_FEWEST_PAIRS = (3, 20)  # the training pairs that a kind of two, or of three, hops needs in order to get a vector
+_MOST_KINDS = 10_000  # bounds the table of those vectors
+# A kind's strength is scale * log(1 + gain * weight). The log keeps many parallel paths from swamping the other inputs.
+_TWO_HOP_GAIN = 3
+_THREE_HOP_GAIN = 10  # higher, since a longer path's weight is a product of more factors below 1
+_THREE_HOP_SCALE = 0.7  # against 1 for two hops, since a longer path is weaker evidence
 
 
 class Paths(NamedTuple):
@@ -30,17 +36,17 @@ class Paths(NamedTuple):
 class Neighbourhood(NamedTuple):
     roles: np.ndarray  # (pairs, 2, roles): how many facts the head and the tail have in each
     path_offsets: np.ndarray  # where each pair's paths start, and last their total
-    path_kinds: np.ndarray  # as places in `Graph.kinds`
+    path_kinds: np.ndarray  # as indices into `Graph.kinds`
     path_strengths: np.ndarray
 
 
 @dataclass(frozen=True)
 class Graph:
-    entities: np.ndarray  # their keys, sorted
+    entities: np.ndarray  # their hashes, sorted
     offsets: np.ndarray  # where each one's edges start. A fact is two edges, one from each end
     targets: np.ndarray
-    roles: np.ndarray
-    kinds: np.ndarray  # of path, sorted: those that the model has weights for
+    roles: np.ndarray  # for relation r, 2r on the edge from head to tail, and 2r + 1 on the edge back
+    kinds: np.ndarray  # the sorted codes of the kinds of path that the model has weights for
 
     @classmethod
     def of(cls, facts: pa.Table, held_out: pa.Table) -> "Graph":
@@ -91,14 +97,15 @@ class Graph:
         roles[known.repeat(lengths), own_roles[indices]] = counts[indices]
 
         pairs, kinds, weights = paths
-        is_own = kinds < _TWO_HOPS
+        is_own = kinds < _TWO_HOPS  # a path of one hop is the pair's own fact, so it is taken out of the role counts
         roles[2 * pairs[is_own], kinds[is_own] - 1] -= weights[is_own]
         roles[2 * pairs[is_own] + 1, (kinds[is_own] - 1) ^ 1] -= weights[is_own]
 
-        strengths = np.where(kinds < _THREE_HOPS, np.log1p(3 * weights), 0.7 * np.log1p(10 * weights))
+        two_hops, three_hops = np.log1p(_TWO_HOP_GAIN * weights), _THREE_HOP_SCALE * np.log1p(_THREE_HOP_GAIN * weights)
+        strengths = np.where(kinds < _THREE_HOPS, two_hops, three_hops)
         kinds = indices_in(self.kinds, kinds)
         learnt = np.flatnonzero(kinds >= 0)
-        learnt = learnt[np.lexsort((kinds[learnt], pairs[learnt]))]  # whichever end the search began at
+        learnt = learnt[np.lexsort((kinds[learnt], pairs[learnt]))]  # one order, whichever entity the search began at
         offsets = offsets_of(np.bincount(pairs[learnt], minlength=hashes.shape[1]))
         by_pair = roles.reshape(-1, 2, self.role_count)
         return Neighbourhood(by_pair, offsets, kinds[learnt], strengths[learnt].astype(np.float32))

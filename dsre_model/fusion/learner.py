@@ -81,7 +81,7 @@ class FusionLearner:
         self._build(input_sizes(features, len(self.fitted.graph.kinds)))
         for encoder in transformers_in(self.network):
             encoder.load_pretrained()
-        for member in self.members:
+        for member in self.members:  # each bias starts at its class's log odds, with add-one smoothing
             member.bias.data = ((labels.sum(dim=0) + 1) / (len(labels) + 2)).logit()
 
     def _build(self, sizes: Mapping[str, int]) -> None:

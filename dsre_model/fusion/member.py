@@ -19,11 +19,16 @@ from dsre_model.parts import find_part
 from dsre_model.selectors import SELECTORS
 from dsre_model.settings import FusionSettings
 
-_PATH_SIZE = 48
-_WORD_DROPOUT, _ENTITY_DROPOUT, _PATH_DROPOUT = 0.05, 0.25, 0.1
-_MASKING_RATE = (
-    0.04  # how often training hides a head, a tail, both, or the types, so that the model can do without them
-)
+# The model's defaults were chosen as a whole on wikifb's validation split. No measurement of any one of these constants
+# is recorded, so each comment gives its purpose.
+_PATH_SIZE = 48  # the length of each kind of path's learnt vector
+_PATH_INIT_STD = 0.03  # small, since a pair's input is the sum of many paths' vectors
+_OUTPUT_INIT_SCALE = 0.1  # the layers that add to the scores start small, so that at first attention decides
+_LOGIT_SCALE = 0.25  # logits reach several units, and this brings them to the range of the MLP's other inputs
+_WORD_DROPOUT = 0.05  # the share of tokens that training replaces with UNK, so that no one word is relied on
+_ENTITY_FEATURE_DROPOUT = 0.25  # on names, types and profiles, from which the MLP could memorise the training entities
+_PATH_DROPOUT = 0.1  # the share of a pair's kinds of path that training drops, since any KB lacks some facts
+_MASKING_RATE = 0.04  # how often training hides the head, the tail, both, or the types, as new text may lack them
 
 
 def input_sizes(features: PairFeatures, path_kinds: int) -> dict[str, int]:
@@ -50,20 +55,23 @@ class Member(nn.Module):
         self.relations = nn.Linear(self.encoder.size, classes, bias=False)
         self.bias = nn.Parameter(torch.zeros(classes))
 
+        # The MLP reads the mean sentence, two sets of logits, two features of the bag's size, and the entity features.
         self.from_pair = nn.Linear(self.encoder.size + 2 * classes + 2 + sizes["entities"], hidden)
         self.middle = nn.Linear(hidden, hidden)
         self.correction = _small_init(nn.Linear(hidden, classes))
         if settings.graph_hops:
-            self.paths = nn.Parameter(0.03 * torch.randn(sizes["path_kinds"] + 1, _PATH_SIZE))
+            self.paths = nn.Parameter(_PATH_INIT_STD * torch.randn(sizes["path_kinds"] + 1, _PATH_SIZE))
+            # For each entity it reads a count and a flag for each role, and the total. Then come the paths.
             self.graph = nn.Linear(2 * (2 * sizes["roles"] + 1) + _PATH_SIZE, hidden)
             self.from_graph = nn.Linear(hidden, hidden)
             self.by_graph = _small_init(nn.Linear(hidden, classes))
 
     def loss(self, batch: Batch, features: PairFeatures, label_sets: Tensor) -> Tensor:
         """The batch has one query a bag, and `label_sets` is (bags, classes)."""
-        draws = torch.rand(len(label_sets), 4, device=label_sets.device) < _MASKING_RATE
-        features = features.without_entities(draws[:, :2] | draws[:, 2:3])
-        scores = self(batch, features._replace(types=features.types * ~draws[:, 3, None, None]))
+        masked = torch.rand(len(label_sets), 4, device=label_sets.device) < _MASKING_RATE
+        head_or_tail, both, types = masked.split([2, 1, 1], dim=1)
+        features = features.without_entities(head_or_tail | both)  # entity dropout
+        scores = self(batch, features._replace(types=features.types * ~types[..., None]))
         bags, labels = label_sets.nonzero().T
         return self.criterion(scores[bags], labels, label_sets[bags]).sum() / len(label_sets)
 
@@ -74,13 +82,14 @@ class Member(nn.Module):
         """(bags, classes)."""
         bag_ranges, rate = batch.bag_ranges, self.settings.dropout
         sentences = self._dropout(self.encode(batch.sentences), rate)  # (mentions, size)
-        matches = self.relations(sentences)
-        attended = bag_ranges.sum(self.selector(matches, bag_ranges) * matches)
+        matches = self.relations(sentences)  # (mentions, classes)
+        attended = bag_ranges.sum(self.selector(matches, bag_ranges) * matches)  # (bags, classes)
         mean = bag_ranges.sum(sentences) / bag_ranges.sum(torch.ones_like(matches[:, :1]))
         size = torch.stack([features.sizes.log(), features.sizes == 1], dim=1) * self.settings.reads_text
         entities = torch.cat([features.names, features.types.flatten(1), features.profiles.flatten(1)], dim=1)
-        seen = [mean, attended / 4, self.relations(mean) / 4, size, self._dropout(entities, _ENTITY_DROPOUT)]
-        hidden, scores = self.from_pair(torch.cat(seen, dim=1)), attended + self.bias
+        logits = [_LOGIT_SCALE * attended, _LOGIT_SCALE * self.relations(mean)]
+        inputs = torch.cat([mean, *logits, size, self._dropout(entities, _ENTITY_FEATURE_DROPOUT)], dim=1)
+        hidden, scores = self.from_pair(inputs), attended + self.bias
         if self.settings.graph_hops:
             graph = self._dropout(functional.gelu(self.graph(self._graph_inputs(features))), rate)
             hidden, scores = hidden + self.from_graph(graph), scores + self.by_graph(graph)
@@ -98,6 +107,7 @@ class Member(nn.Module):
             words = torch.where(
                 (torch.rand(len(words), device=words.device) < _WORD_DROPOUT) & (words != PAD), UNK, words
             )
+        # Each distinct (word, marks) of the batch gets one row, in a small table for the encoder to look up.
         distinct, rows = (words * len(self.marks) + sentences.marks).unique(return_inverse=True)
         vectors = torch.cat([self.words[distinct // len(self.marks)], self.marks[distinct % len(self.marks)]], dim=1)
         return self.encoder(replace(sentences, words=rows.int()), vectors)
@@ -115,5 +125,5 @@ class Member(nn.Module):
 
 def _small_init(layer: nn.Linear) -> nn.Linear:
     with torch.no_grad():
-        layer.weight *= 0.1
+        layer.weight *= _OUTPUT_INIT_SCALE
     return layer

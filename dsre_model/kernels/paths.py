@@ -5,7 +5,7 @@ import numpy as np
 from dsre_model.kernels.compiled import compiled
 
 ROLES = 256  # a relation's two directions, 2r and 2r + 1; a path's kind is its roles, as digits
-_MAX_DEGREE = 300  # edges of an entity inside a path of three. Paths through hubs are many, and say little
+_MAX_DEGREE = 300  # paths of three hops skip entities with more edges: paths through hubs are many, and say little
 
 
 @compiled(nogil=True)

@@ -11,7 +11,7 @@ from dsre_model.parts import find_part
 from dsre_model.selectors import SELECTORS, matches_of, weighted_sum
 from dsre_model.settings import PaperSettings
 
-_INITIAL_RANGE = 0.09
+_INITIAL_RANGE = 0.09  # the relation embeddings start uniform within plus or minus this
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
