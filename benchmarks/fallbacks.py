@@ -1,4 +1,4 @@
-"""What the models of a run keep when their extras are taken away, and what they learn from shuffled labels.
+"""Measure the AUC of a run's models without entity types or known ids, and of `dsre` trained on shuffled labels.
 
 dsre run --models dsre,dsre-text,rank-cost --json > run.json
 python benchmarks/fallbacks.py run.json

@@ -1,4 +1,4 @@
-"""Synthetic mentions of any size, with the skew of real ones: a few common words, a few large bags, mostly NA."""
+"""Generate any number of mentions with the skew of real ones: a few common words, a few large bags, and mostly NA."""
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ _NA_SHARE = 0.85
 
 
 def mentions(rows: int, pairs: int, relations: int, prefix: str = "") -> pa.Table:
-    """Half of a related pair's sentences have their relation's word after the head. `prefix` starts the ids."""
+    """Return random mentions, with ids that start with `prefix`. Half of a related pair's have its relation's word."""
     rng = np.random.default_rng(list(prefix.encode()))
     sizes = 1 / np.arange(30, pairs + 30)
     pair = np.concatenate([np.arange(pairs), rng.choice(pairs, rows - pairs, p=sizes / sizes.sum())])

@@ -1,4 +1,4 @@
-"""The baseline: the same network in plain torch, with every sentence padded or cut to 128 tokens.
+"""Time a baseline, which is the same network in plain torch with every sentence padded or cut to 128 tokens.
 
 Only the encoder and its dense update of the word vectors differ. Its batches are padded before the clock starts.
 """
@@ -57,7 +57,7 @@ class PaddedEncoder(nn.Module):
 
 
 def padded_rate(learner: PaperLearner, bags: pa.Table) -> float:
-    """Mentions a second. This changes the learner."""
+    """Return the mentions a second that the padded baseline trains on. This replaces the learner's encoder."""
     network, examples = learner.network, learner.examples(bags)
     parts = shuffled_batches(examples, network.settings, np.random.default_rng(0))
     batches = [examples.batch(*part) for part in islice(parts, _WARM_UP_STEPS + _STEPS[learner.device.type])]

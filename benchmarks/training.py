@@ -52,7 +52,7 @@ class Data(NamedTuple):
 
 
 def relative_error(data: Data, settings: PaperSettings) -> float:
-    """The largest, among one batch's loss and gradients."""
+    """Return the largest relative error of one batch's loss and gradients, against plain torch on the CPU."""
 
     def loss_and_gradients(device: str) -> list[torch.Tensor]:
         learner = data.model(replace(settings, device=device, dropout=0)).learner
@@ -67,7 +67,7 @@ def relative_error(data: Data, settings: PaperSettings) -> float:
 
 
 def timed_auc(model: Model, bags: pa.Table) -> tuple[float, float]:
-    """The seconds that scoring and the AUC take, and the AUC."""
+    """Return the seconds that scoring and computing the AUC take, and the AUC."""
     started, facts = time.perf_counter(), facts_of(bags)
     auc = Curve.of(model.score_bags(bags), correct_candidates(bags, model.relations, facts), len(facts)).auc()
     return time.perf_counter() - started, auc

@@ -1,4 +1,4 @@
-"""Bag-level relation extraction models. Importing the package imports no torch."""
+"""This package holds the bag-level relation extraction models. Importing it does not import torch."""
 
 from os import PathLike
 from typing import TYPE_CHECKING
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 def load(folder: str | PathLike[str], device: str = "auto", trust_code: bool = False) -> "Model":
-    """Open a saved model, ready to score a table of mentions. `trust_code` lets it run its own parts."""
+    """Load a saved model, ready to score a table of mentions. `trust_code` lets it run the user's parts in it."""
     from dsre_model.model import Model
 
     return Model.load(folder, device, trust_code)

@@ -1,4 +1,4 @@
-"""Packed batches: flat arrays with offsets, and no padding to a common length.
+"""Pack bags into batches of flat arrays with offsets, with no padding to a common length.
 
 The data moves to the device once. The host works out each batch's sizes, so making one never waits for the device.
 """
@@ -19,15 +19,19 @@ from dsre_model.features.words import MAX_DISTANCE, PAD, SEGMENTS
 
 
 class Ranges(NamedTuple):
-    """Ranges of indices, laid end to end. If `total` leaves room, the last index repeats to fill it."""
+    """Holds ranges of indices laid end to end, and reduces values by range.
+
+    A selector gets one range for each bag. The `values` that the methods take have a row for each index.
+    """
 
     indices: Tensor
     owner: Tensor  # the range that each index belongs to
-    real: Tensor  # false for the filling
+    real: Tensor  # false for padding
     starts: Tensor  # where each range begins in `indices`
 
     @classmethod
     def of(cls, firsts: Tensor, lengths: Tensor, total: int) -> "Ranges":
+        """Return the ranges with these first indices and lengths. The last index repeats to fill up to `total`."""
         ends = lengths.cumsum(0)
         starts, indices = ends - lengths, torch.arange(total, device=ends.device)
         if ends.is_cpu and ends[-1] == total:  # a GPU cannot be asked this without waiting for it
@@ -38,19 +42,19 @@ class Ranges(NamedTuple):
         return cls(inside + (firsts - starts).index_select(0, owner), owner, inside == indices, starts)
 
     def sum(self, values: Tensor) -> Tensor:
-        """Each range's total. Here and below, `values` has a row for each index."""
+        """Return each range's total, as (ranges, columns)."""
         return values.new_zeros(len(self.starts), values.shape[1]).index_add(0, self.owner, values * self.real[:, None])
 
     def normalised(self, values: Tensor) -> Tensor:
-        """Divided by the total of their range."""
+        """Return each row divided by the total of its range."""
         return values / self.sum(values).index_select(0, self.owner)
 
     def highest(self, values: Tensor) -> Tensor:
-        """In each row, the highest values of its range."""
+        """Return, for each row, the column-wise maximum of its range."""
         return self._reduced(values, "amax", -torch.inf).index_select(0, self.owner)
 
     def first_highest(self, values: Tensor) -> Tensor:
-        """For each range and column, the first row that has the highest value."""
+        """Return the first row that has the maximum, for each range and column."""
         rows, last = torch.arange(len(values), dtype=torch.int32, device=values.device)[:, None], len(values) - 1
         return self._reduced(torch.where(values == self.highest(values), rows, last), "amin", last)
 
@@ -60,7 +64,7 @@ class Ranges(NamedTuple):
 
 
 class Sizes(NamedTuple):
-    """How much a batch holds. On a GPU they may be too large, so that many batches have one shape."""
+    """Counts what a batch holds. On a GPU the counts may be rounded up, so that many batches have one shape."""
 
     mentions: int
     tokens: int  # with each sentence's margins
@@ -71,7 +75,7 @@ class Sizes(NamedTuple):
 
 @dataclass(frozen=True)
 class Sentences:
-    """Sentences end to end, each between margins of PAD that are wide enough for the window."""
+    """Holds a batch's sentences end to end, each between margins of PAD that are wide enough for the window."""
 
     words: Tensor  # (tokens,)
     head_positions: Tensor  # (tokens,): distance + MAX_DISTANCE
@@ -84,10 +88,10 @@ class Sentences:
 
 @dataclass(frozen=True)
 class Batch:
-    """A query is one label of one bag. To score, there is one query a bag."""
+    """Holds the inputs of one step. In training a query is one label of one bag, and in scoring each bag is one."""
 
     sentences: Sentences
-    bag_ranges: Ranges  # each query's sentences
+    bag_ranges: Ranges  # for each query, the rows of its bag's sentences
     labels: Tensor  # (queries,)
     label_sets: Tensor  # (queries, classes): all the labels of the query's bag
     real: Tensor  # (queries,): false for the filling
@@ -95,7 +99,7 @@ class Batch:
 
 
 class PackedBags:
-    """A table of bags as tensors on one device."""
+    """Holds a table of bags as flat tensors on one device."""
 
     def __init__(self, bags: pa.Table, vocabulary: int, window: int, device: torch.device, with_marks: bool = False):
         self.device = device
@@ -138,6 +142,7 @@ class PackedBags:
         return torch.from_numpy(array).to(self.device)
 
     def sentences(self, mentions: Ranges, sizes: Sizes) -> Sentences:
+        """Gather the tokens and segments of these mentions."""
         firsts, lengths = self.sentence_ranges.index_select(1, mentions.indices)
         tokens = Ranges.of(firsts, lengths * mentions.real, sizes.tokens)
         return Sentences(
@@ -152,7 +157,7 @@ class PackedBags:
 
 
 class Examples:
-    """Bags with their label sets, cut into batches on demand."""
+    """Holds bags with their label sets, and makes batches of them on demand."""
 
     def __init__(self, packed: PackedBags, bags: np.ndarray, labels: np.ndarray, counts: np.ndarray, classes: int):
         """Example i is bag `bags[i]` with the next `counts[i]` of the `labels`."""
@@ -169,7 +174,7 @@ class Examples:
     def labelled(
         cls, packed: PackedBags, relations: pa.ChunkedArray, classes: Sequence[str], joint: bool
     ) -> "Examples":
-        """Joint: one example a bag, with all its labels. Separated: one for each (bag, label). NA is class 0."""
+        """Return one example for each bag if `joint`, or else one for each label of each bag. NA is class 0."""
         names, counts = unnest(relations)
         if unknown := set(names.unique().to_pylist()) - set(classes):
             raise DsreError(f"The bags have the label {min(unknown)!r}.\nAdd it to the model's relations.")
@@ -183,6 +188,7 @@ class Examples:
 
     @classmethod
     def unlabelled(cls, packed: PackedBags) -> "Examples":
+        """Return one example for each bag, with one query and a placeholder label."""
         bags = np.arange(len(packed.bag_lengths))
         return cls(packed, bags, np.zeros_like(bags), np.ones_like(bags), 1)
 
@@ -190,12 +196,13 @@ class Examples:
         return len(self.sizes)
 
     def partition(self, order: np.ndarray, bounds: np.ndarray) -> Iterator[tuple[Tensor, Sizes]]:
-        """The examples and sizes of each batch, where batch i is `order[bounds[i]:bounds[i + 1]]`."""
+        """Yield the example indices and the sizes of each batch. Batch i is `order[bounds[i]:bounds[i + 1]]`."""
         sizes = np.add.reduceat(self.sizes[order], bounds[:-1]).tolist()
         parts = self.packed.tensor(order).split(np.diff(bounds).tolist())
         return zip(parts, map(Sizes._make, sizes), strict=True)
 
     def batch(self, examples: Tensor, sizes: Sizes) -> Batch:
+        """Gather the batch for one item of `partition`."""
         first_mentions, lengths, first_labels, counts = self.ranges.index_select(1, examples)
         mentions = Ranges.of(first_mentions, lengths, sizes.mentions)
         queries = Ranges.of(first_labels, counts, sizes.labels)

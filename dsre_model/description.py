@@ -1,4 +1,4 @@
-"""A saved model's model.json, which can be read without torch."""
+"""Read and write a saved model's model.json, without importing torch."""
 
 import json
 from dataclasses import asdict, dataclass, replace
@@ -13,11 +13,13 @@ from dsre_model.schema import FORMAT_VERSION, check_format_version
 from dsre_model.settings import FusionSettings, PaperSettings, Settings
 
 KINDS: dict[str, type[Settings]] = {each.kind: each for each in (PaperSettings, FusionSettings, BaselineSettings)}
-TRANSFORMER = "transformer"  # the folder for its config and tokenizer
+TRANSFORMER = "transformer"  # the subfolder for a transformer's config and tokenizer
 
 
 @dataclass(frozen=True)
 class Description:
+    """Holds what model.json says, which is all of a model but its vocabulary and weights."""
+
     relations: list[str]
     word_size: int
     settings: Settings
@@ -29,7 +31,7 @@ class Description:
 
     @classmethod
     def load(cls, folder: Path, device: str = "auto", trust_code: bool = False) -> "Description":
-        """Its settings name the files in that folder."""
+        """Read a folder's model.json. The settings returned point at the transformer and the parts in that folder."""
         with model_file(folder / "model.json") as path:
             stored = json.loads(path.read_bytes())
             check_format_version(stored.get("format_version"), folder)

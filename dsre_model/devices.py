@@ -1,4 +1,4 @@
-"""Where a model runs, and what makes it repeatable there."""
+"""Choose the device that a model runs on, and make its results repeatable there."""
 
 import os
 import re
@@ -16,6 +16,7 @@ _rng_lock = threading.RLock()  # torch has one random state for all threads
 
 
 def choose_device(name: str) -> torch.device:
+    """Return the device for "auto", "cpu" or "cuda". "auto" takes a GPU if there is one."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise DsreError(f'There is no device called {name!r}.\nGive "auto", "cpu" or "cuda".')
     if name == "auto":
@@ -26,13 +27,13 @@ def choose_device(name: str) -> torch.device:
 
 
 def uses_kernels(tensor: torch.Tensor) -> bool:
-    """Import them only after asking this: they need numba, which a GPU has no use for."""
+    """Return whether the numba kernels handle this tensor. Import them only if so, since a GPU needs no numba."""
     return _kernels_on and tensor.is_cpu
 
 
 @contextmanager
 def plain_torch() -> Iterator[None]:
-    """Run the definitions on the CPU too, as a GPU does."""
+    """Turn the numba kernels off, so that the CPU runs the plain torch definitions as a GPU does."""
     global _kernels_on
     before, _kernels_on = _kernels_on, False
     try:
@@ -43,7 +44,7 @@ def plain_torch() -> Iterator[None]:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Draw from this seed, and leave the caller's random state as it was."""
+    """Seed torch's random numbers inside the block, and restore the caller's random state afterwards."""
     with _rng_lock, torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
         yield
@@ -51,7 +52,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def deterministic_cuda() -> Iterator[None]:
-    """By default CUDA adds scattered values in any order, so that two runs drift apart."""
+    """Use torch's deterministic algorithms. By default CUDA sums in any order, so that two runs drift apart."""
     if torch.are_deterministic_algorithms_enabled():
         yield
         return

@@ -1,4 +1,4 @@
-"""The losses. Equation numbers are Ye and Luo's, and NA is class 0."""
+"""Define the losses. Equation numbers are Ye and Luo's, and NA is class 0."""
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,8 @@ _ACTIVATIONS = {"none": nn.Identity(), "tanh": nn.Tanh(), "sigmoid": nn.Sigmoid(
 
 
 class Loss(nn.Module):
+    """This is the base class of the losses, including a user's own."""
+
     ranks_raw_scores = True  # or else candidates are ranked by `probabilities`
 
     def __init__(self, settings: NetworkSettings) -> None:
@@ -23,15 +25,16 @@ class Loss(nn.Module):
         self.settings = settings
 
     def forward(self, scores: Tensor, labels: Tensor, label_sets: Tensor) -> Tensor:
-        """Each query's loss. Row q of `scores` holds F(r^c, ·), where c is `labels[q]`, one label of one bag."""
+        """Return each query's loss. Row q of `scores` holds F(r^c, ·), where c is `labels[q]`, one label of one bag."""
         raise NotImplementedError
 
     def probabilities(self, scores: Tensor) -> Tensor:
+        """Return the scores that the model reports. Despite the name, they are raw unless this is overridden."""
         return scores
 
 
 class RankingLoss(Loss):
-    """Eq. 20. With `tie_weight` 0 that is Eq. 13, or Eq. 11 when the selector averages."""
+    """Computes the ranking loss of Eq. 20. With `tie_weight` 0 that is Eq. 13, or Eq. 11 if the selector averages."""
 
     def forward(self, scores: Tensor, labels: Tensor, label_sets: Tensor) -> Tensor:
         positive = self._cost(POSITIVE_MARGIN - scores)
@@ -50,6 +53,8 @@ class RankingLoss(Loss):
 
 
 class SoftmaxLoss(Loss):
+    """Computes the cross-entropy of a softmax over the classes."""
+
     ranks_raw_scores = False
 
     def forward(self, scores: Tensor, labels: Tensor, label_sets: Tensor) -> Tensor:
@@ -60,7 +65,7 @@ class SoftmaxLoss(Loss):
 
 
 class LogisticLoss(Loss):
-    """Each relation is a question of its own. A bag's queries share its loss, and NA's score is not used."""
+    """Computes a binary cross-entropy for each relation but NA. A bag's loss is divided among its queries."""
 
     def forward(self, scores: Tensor, labels: Tensor, label_sets: Tensor) -> Tensor:
         losses = functional.binary_cross_entropy_with_logits(scores, label_sets.to(scores.dtype), reduction="none")
@@ -68,7 +73,7 @@ class LogisticLoss(Loss):
 
 
 def relation_penalty(relations: Tensor) -> Tensor:
-    """Θ of Eq. 19, over the embeddings of every relation but NA."""
+    """Return the penalty Θ of Eq. 19, over the embeddings of every relation but NA."""
     real = relations[1:]
     return MEAN_PENALTY * real.mean(dim=0).norm() + NORM_PENALTY * real.norm(dim=1).mean()
 

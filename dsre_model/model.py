@@ -1,4 +1,4 @@
-"""The one interface to a model: fit, score, save and load."""
+"""`Model` is the one interface to every kind of model, and fits, scores, saves and loads it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -48,6 +48,8 @@ _LEARNERS: dict[str, Callable[..., Learner]] = {"paper": _paper, "fusion": _fusi
 
 @dataclass
 class Model:
+    """Joins a featuriser, a learner and a calibration, which are saved together so that they cannot drift apart."""
+
     featuriser: WordFeaturiser
     relations: Sequence[str]  # without NA
     word_size: int
@@ -62,7 +64,7 @@ class Model:
         relations: Sequence[str],
         settings: Settings,
     ) -> "Model":
-        """`embeddings` has a row for each of the featuriser's ids, as `features.words.embedding_table` makes it."""
+        """Return a new model. `embeddings` has a row for each of the featuriser's ids, from `embedding_table`."""
         learner = _LEARNERS[settings.kind](relations, settings, embeddings)
         return cls(featuriser, list(relations), embeddings.shape[1], learner)
 
@@ -98,12 +100,12 @@ class Model:
         return history
 
     def score(self, mentions: pa.Table) -> pa.Table:
-        """Every pair with every relation. Needs `head_id`, `tail_id`, `tokens` and the four span columns."""
+        """Score every pair for every relation. `mentions` needs `head_id`, `tail_id`, `tokens` and the span columns."""
         bags = self.featuriser.bags(mentions)
         return self.predictions(bags, self.score_bags(bags)) if len(bags) else PREDICTIONS.empty_table()
 
     def score_bags(self, bags: pa.Table) -> np.ndarray:
-        """(bags, relations)."""
+        """Return the scores of bags from the featuriser, as (bags, relations)."""
         return self.learner.score_bags(bags)
 
     def confidences(self, scores: np.ndarray) -> np.ndarray:
@@ -112,18 +114,23 @@ class Model:
         return self.calibration.confidence(scores, np.arange(len(self.relations)))
 
     def weigh_sentences(self, bags: pa.Table) -> np.ndarray:
-        """(mentions, relations): attention, which sums to 1 in each bag. Other selectors get the same softmax."""
+        """Return the attention weights, as (mentions, relations). They sum to 1 in each bag.
+
+        A model that does not use attention gets the same softmax over its sentences' logits.
+        """
         matches, sizes = self.learner.match_sentences(bags), bag_sizes(bags)
         starts = offsets_of(sizes)[:-1]
         weights = np.exp(matches - np.maximum.reduceat(matches, starts).repeat(sizes, axis=0))
         return weights / np.add.reduceat(weights, starts).repeat(sizes, axis=0)
 
     def predictions(self, bags: pa.Table, scores: np.ndarray) -> pa.Table:
+        """Return a grid of scores as a table, with a row for each pair and relation."""
         rows, columns = np.divmod(np.arange(scores.size), len(self.relations))
         pairs = bags.select(PAIR).take(rows)
         return pa.table([*pairs.columns, pa.array(self.relations).take(columns), scores.ravel()], schema=PREDICTIONS)
 
     def save(self, folder: str | PathLike[str]) -> None:
+        """Write the model to a folder that needs no other file to load."""
         from safetensors.numpy import save
 
         folder, settings = Path(folder), self.learner.settings
@@ -139,6 +146,7 @@ class Model:
 
     @classmethod
     def load(cls, folder: str | PathLike[str], device: str = "auto", trust_code: bool = False) -> "Model":
+        """Load a saved model. `trust_code` lets it run the user's parts in its folder."""
         from safetensors.numpy import load_file
 
         folder = Path(folder)

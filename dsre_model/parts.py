@@ -1,4 +1,4 @@
-"""Encoders, selectors and losses from the user's own files, named as "file.py:Class"."""
+"""Load encoders, selectors and losses from the user's own files, which the settings name as "file.py:Class"."""
 
 import shutil
 import sys
@@ -15,18 +15,18 @@ AnySettings = TypeVar("AnySettings", bound=Settings)
 
 
 def own_files(settings: Settings) -> dict[str, Path]:
-    """The file of each part that is not built in."""
+    """Return the file of each part that is not built in."""
     return {kind: Path(reference.rpartition(":")[0]) for kind, reference in settings.parts.items() if ":" in reference}
 
 
 def with_files(settings: AnySettings, files: Mapping[str, Path]) -> AnySettings:
-    """The same classes, from these files."""
+    """Return settings that take the same classes from these files."""
     moved: dict[str, Any] = {kind: f"{path}:{settings.parts[kind].rpartition(':')[2]}" for kind, path in files.items()}
     return replace(settings, **moved)
 
 
 def copy_files(settings: AnySettings, folder: Path) -> AnySettings:
-    """Return settings that name the copies, from that folder."""
+    """Copy the user's parts into a folder, and return settings that name the copies relative to it."""
     for kind, path in own_files(settings).items():
         if not (copy := folder / f"{kind}.py").exists() or not copy.samefile(path):
             shutil.copyfile(path, copy)
@@ -34,6 +34,7 @@ def copy_files(settings: AnySettings, folder: Path) -> AnySettings:
 
 
 def find_part(reference: str, built_in: Mapping[str, Any]) -> Any:
+    """Return the class that a built-in name or a "file.py:Class" refers to."""
     if reference in built_in:
         return built_in[reference]
     path, _, name = reference.rpartition(":")

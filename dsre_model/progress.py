@@ -1,4 +1,4 @@
-"""Progress lines with the time left. They go to a logger, so that a terminal and the Prefect UI both show them."""
+"""Log progress lines with the time left. They go to a logger, so that a terminal and the Prefect UI both show them."""
 
 import logging
 import time
@@ -14,7 +14,7 @@ _work = ContextVar("work", default="")
 
 @contextmanager
 def working_on(title: str) -> Iterator[None]:
-    """A name for progress lines. It is no argument of the work, whose result it must not affect."""
+    """Set the title that `current_work` returns. It is not an argument of the work, so it cannot affect the result."""
     token = _work.set(title)
     try:
         yield
@@ -23,16 +23,20 @@ def working_on(title: str) -> Iterator[None]:
 
 
 def current_work() -> str:
+    """Return the title of the running work, for its progress lines."""
     return _work.get()
 
 
 def duration(seconds: float) -> str:
+    """Format a time in seconds, minutes or hours, whichever suits it."""
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 class Progress:
+    """Counts finished work towards a total, and logs a line every few seconds."""
+
     def __init__(self, label: str, total: float) -> None:
         self.label = label
         self.total = total
@@ -46,19 +50,21 @@ class Progress:
             self.show(f"{self.done / self.total:.0%}")
 
     def note(self, text: str) -> None:
-        """A sign of life inside a long piece of work."""
+        """Log a line from inside a long piece of work, if nothing has been shown for a while."""
         if time.monotonic() - self.last_shown > 2 * _QUIET_SECONDS:
             self.last_shown = time.monotonic()
             log.info("%s: %s", self.label, text)
 
     def skip(self, done: float) -> None:
-        """Work that an earlier run did, which says nothing of the pace."""
+        """Count work that an earlier run did, and leave it out of the estimate of the time left."""
         self.done = self.skipped = done
 
     def reach(self, done: float) -> None:
+        """Advance to this total of finished work."""
         self.advance(done - self.done)
 
     def show(self, note: str) -> None:
+        """Log a line now, with the time left."""
         self.last_shown = time.monotonic()
         left = (self.last_shown - self.started) * (self.total - self.done) / (self.done - self.skipped)
         log.info("%s: %s, %s left", self.label, note, duration(left))

@@ -1,4 +1,4 @@
-"""The tables that pass between stages, and the format version that everything stored carries."""
+"""Define the tables that pass between stages, and the format version that everything stored carries."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -91,6 +91,7 @@ EXTRACTED = _versioned(
 
 
 def check_format_version(found: object, source: Path) -> None:
+    """Raise an error unless this dsre can read the format version found in `source`."""
     if str(found) not in map(str, range(1, FORMAT_VERSION + 1)):
         raise DsreError(
             f"{source} has format version {found}, and this dsre reads versions 1 to {FORMAT_VERSION}.\n"
@@ -100,6 +101,7 @@ def check_format_version(found: object, source: Path) -> None:
 
 @contextmanager
 def table_writer(schema: pa.Schema, path: Path) -> Iterator[Callable[[pa.Table], None]]:
+    """Yield a function that appends a table to a Parquet file with this schema."""
     # On sentences, dictionaries and statistics take a third of the time and save no space.
     options = {"use_dictionary": False, "write_statistics": False} if "text" in schema.names else {}
     with pq.ParquetWriter(path, schema, compression="zstd", **options) as writer:
@@ -107,11 +109,13 @@ def table_writer(schema: pa.Schema, path: Path) -> Iterator[Callable[[pa.Table],
 
 
 def write_table(table: pa.Table, schema: pa.Schema, path: Path) -> None:
+    """Write the schema's columns of a table to a Parquet file."""
     with table_writer(schema, path) as write:
         write(table)
 
 
 def read_table(path: Path, columns: list[str] | None = None) -> pa.Table:
+    """Read a Parquet file that dsre wrote, after checking its format version."""
     with pq.ParquetFile(path) as file:
         check_format_version((file.schema_arrow.metadata or {}).get(_VERSION_KEY, b"none").decode(), path)
         return file.read(columns)

@@ -1,4 +1,4 @@
-"""How much each sentence counts in its bag. A bag's vector is the weighted sum of its sentences' vectors."""
+"""A selector weighs each sentence in its bag. A bag's vector is the weighted sum of its sentences' vectors."""
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,8 @@ from dsre_model.settings import NetworkSettings
 
 
 class Selector(nn.Module):
+    """This is the base class of the selectors, including a user's own."""
+
     reads_matches = True
     scores_sentences_alone = False  # at test time, weigh the sentences' final scores and not their vectors
 
@@ -18,12 +20,15 @@ class Selector(nn.Module):
         self.settings = settings
 
     def forward(self, matches: Tensor, members: Ranges) -> Tensor:
-        """From each member's match with a relation, W[c]·s, to its weight. Both are (members, relations)."""
+        """Return each sentence's weight from its match W[c]·s with each relation. Both are (sentences, relations).
+
+        `members` has a range of rows for each bag.
+        """
         raise NotImplementedError
 
 
 class Attention(Selector):
-    """A softmax within each bag."""
+    """Weighs sentences by a softmax of their matches within each bag (selective attention, Lin et al. 2016)."""
 
     def forward(self, matches: Tensor, members: Ranges) -> Tensor:
         matches = self.settings.attention_scale * matches
@@ -31,6 +36,8 @@ class Attention(Selector):
 
 
 class Average(Selector):
+    """Gives all the sentences of a bag the same weight."""
+
     reads_matches = False
 
     def forward(self, matches: Tensor, members: Ranges) -> Tensor:
@@ -38,7 +45,7 @@ class Average(Selector):
 
 
 class Maximum(Selector):
-    """The one sentence that matches best, and of equal ones the first."""
+    """Gives all the weight to the sentence that matches best (Zeng et al. 2015), or to the first of equal ones."""
 
     scores_sentences_alone = True
 
@@ -48,7 +55,7 @@ class Maximum(Selector):
 
 
 def matches_of(sentences: Tensor, relations: Tensor, rows: Tensor, classes: Tensor) -> Tensor:
-    """W[c]·s, for each of the sentences in `rows` with its one of the `classes`."""
+    """Return the match W[c]·s of sentence `rows[i]` with class `classes[i]`, for each i."""
     if uses_kernels(sentences):
         from dsre_model.kernels.matches import Matches
 
@@ -57,7 +64,7 @@ def matches_of(sentences: Tensor, relations: Tensor, rows: Tensor, classes: Tens
 
 
 def weighted_sum(rows: Tensor, weights: Tensor, members: Ranges) -> Tensor:
-    """(bags, row size), without copying each member's row."""
+    """Return each bag's weighted sum of its rows, as (bags, row size), without copying the rows."""
     return functional.embedding_bag(members.indices, rows, members.starts, mode="sum", per_sample_weights=weights)
 
 

@@ -1,4 +1,4 @@
-"""What defines a network and its training. Equation numbers are Ye and Luo's."""
+"""Define the settings and presets of the networks. Equation numbers are Ye and Luo's."""
 
 import math
 import re
@@ -15,6 +15,7 @@ PARTS = {
 
 
 def require(condition: bool, message: str) -> None:
+    """Raise a ValueError with this message unless the condition holds."""
     if not condition:
         raise ValueError(message)
 
@@ -50,7 +51,7 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings(Settings):
-    """What the papers' networks and our own have in common."""
+    """These settings are common to the papers' networks and the fusion model."""
 
     encoder: str = "pcnn"
     filters: int = 230
@@ -108,7 +109,7 @@ class NetworkSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class PaperSettings(NetworkSettings):
-    """The papers' networks."""
+    """These settings define one of the papers' networks and its training by SGD."""
 
     kind: ClassVar[str] = "paper"
 
@@ -127,7 +128,7 @@ class PaperSettings(NetworkSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class FusionSettings(NetworkSettings):
-    """Our own model. Its defaults were chosen on wikifb's validation split and a fold of its train."""
+    """These settings define the fusion model, whose defaults were chosen on wikifb's validation and part of train."""
 
     kind: ClassVar[str] = "fusion"
     rate_name: ClassVar[str] = "adamw_rate"

@@ -1,4 +1,4 @@
-"""Small random mentions and models, with nothing but dsre_model."""
+"""Make small random mentions and models, with nothing but dsre_model."""
 
 import random
 from dataclasses import replace
@@ -24,7 +24,7 @@ def mention(tokens, head, tail, pair=("h", "t"), relations=()):
 
 
 def random_mentions(seed, pairs=12, longest=12):
-    """Names may touch, nest or sit at either end. A pair's first sentence holds a word for each of its labels."""
+    """Return mentions whose names may touch, nest or end the sentence. A pair's first has a word for each label."""
     rng = random.Random(seed)
     rows = []
     for pair in range(pairs):
@@ -61,5 +61,5 @@ def auc(model, bags):
 
 
 def whole(examples):
-    """The examples and sizes of one batch that holds everything."""
+    """Return the example indices and the sizes of one batch that holds everything."""
     return next(examples.partition(np.arange(len(examples)), np.array([0, len(examples)])))

@@ -1,4 +1,4 @@
-"""The baselines, by the names that `BaselineSettings.learner` takes."""
+"""Map the names that `BaselineSettings.learner` takes to the baselines."""
 
 from dsre_model.baselines.linear import LinearLearner
 from dsre_model.baselines.miml import Miml

@@ -1,4 +1,4 @@
-"""What the baselines share: a weight for each sparse feature and class. Class 0 is NA."""
+"""Define what the baselines share, which is a weight for each sparse feature and class. Class 0 is NA."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +14,8 @@ from dsre_model.training.loop import TrainingState
 
 
 class LinearLearner(ABC):
+    """Implements `Learner` for a linear model on sparse features. A subclass supplies training and scoring."""
+
     stored: tuple[str, ...] = ("features", "weights")
 
     def __init__(self, relations: Sequence[str], settings: BaselineSettings) -> None:
@@ -33,7 +35,7 @@ class LinearLearner(ABC):
             yield loss, sparse.mentions.shape[0]
 
     def score_bags(self, bags: pa.Table) -> np.ndarray:
-        """(bags, relations)."""
+        """Return the scores, as (bags, relations)."""
         return self._scores(sparse_bags(bags, self.features)).astype(np.float32)
 
     def score_sentences(self, bags: pa.Table) -> np.ndarray:
@@ -52,7 +54,8 @@ class LinearLearner(ABC):
 
     @abstractmethod
     def _losses(self, bags: SparseBags, labels: np.ndarray, training: TrainingState) -> Iterator[float]:
-        """Train an epoch for each loss. `labels` is (bags, classes)."""
+        """Train, and yield the loss after each epoch. `labels` is (bags, classes)."""
 
     @abstractmethod
-    def _scores(self, bags: SparseBags) -> np.ndarray: ...
+    def _scores(self, bags: SparseBags) -> np.ndarray:
+        """Return the scores, as (bags, relations)."""

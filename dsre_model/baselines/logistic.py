@@ -1,4 +1,4 @@
-"""Multi-class logistic regression on sparse rows, by AdaGrad."""
+"""Train multi-class logistic regression on sparse rows, with AdaGrad (Duchi et al. 2011)."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,13 +9,15 @@ _INITIAL_ACCUMULATOR = 0.1  # so that a feature's first, tiny gradient takes no 
 
 
 class LogisticRegression:
+    """Holds the weights, and AdaGrad's sum of squared gradients for each."""
+
     def __init__(self, shape: tuple[int, ...], rate: float) -> None:
         self.weights = np.zeros(shape, np.float32)  # (features, classes)
         self.squares = np.full(shape, _INITIAL_ACCUMULATOR, np.float32)
         self.rate = np.float32(rate)
 
     def learn(self, inputs: csr_array, rows: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -> float:
-        """One shuffled pass, in which `inputs[rows[i]]` has `classes[i]`. Returns the mean cross-entropy."""
+        """Make one shuffled pass and return its mean cross-entropy. `inputs[rows[i]]` has the class `classes[i]`."""
         order = rng.permutation(len(rows))
         matrix = inputs.indptr.astype(np.int64), inputs.indices.astype(np.int32, copy=False), inputs.data
         return _adagrad_pass(*matrix, rows[order], classes[order], self.weights, self.squares, self.rate) / max(

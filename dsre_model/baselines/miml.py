@@ -1,4 +1,4 @@
-"""MIML (Surdeanu et al., 2012): hard EM between a mention classifier and a bag classifier for each relation.
+"""MIML (Surdeanu et al. 2012) runs hard EM between a mention classifier and a bag classifier for each relation.
 
 Relation r's bag classifier sees whether some mention has r, and if so which other relations the mentions have:
 
@@ -23,6 +23,8 @@ _AT_LEAST_ONE = 5.0  # the first bag classifiers' logit for a relation that is p
 
 
 class Miml(LinearLearner):
+    """Implements MIML-RE (Surdeanu et al. 2012). An epoch is one round of EM."""
+
     stored = (*LinearLearner.stored, "ties", "biases")
 
     def __init__(self, relations: Sequence[str], settings: BaselineSettings) -> None:
@@ -30,7 +32,7 @@ class Miml(LinearLearner):
         self.ties, self.biases = _at_least_one(len(relations))
 
     def _losses(self, bags: SparseBags, labels: np.ndarray, training: TrainingState) -> Iterator[float]:
-        """The loss is the latent classes' cross-entropy, by classifiers that didn't train on their bags."""
+        """Yield the cross-entropy of the latent classes, under classifiers that did not train on their bags."""
         rng, state, facts = training.rng, training.optimiser_state, np.ascontiguousarray(labels[:, 1:])
         if not training.start_epoch:
             state["folds"] = (rng.permutation(len(bags)) % self.settings.folds)[bags.bag_of_mention]
@@ -48,7 +50,10 @@ class Miml(LinearLearner):
     def _fit_mentions(
         self, bags: SparseBags, rows: np.ndarray, classes: np.ndarray, folds: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """Keep the mean of the folds' weights. Returns each mention's log probabilities from the fold without it."""
+        """Train a mention classifier without each fold, and keep the mean of their weights.
+
+        Return each mention's log probabilities under the classifier that did not see it.
+        """
         logits = np.empty((len(folds), self.weights.shape[1]), np.float32)
         self.weights = np.zeros_like(self.weights)
         for fold in range(self.settings.folds):
@@ -61,12 +66,13 @@ class Miml(LinearLearner):
         return log_softmax(logits, axis=1)
 
     def _present(self, bags: SparseBags, latent: np.ndarray) -> np.ndarray:
+        """Return whether any mention of each bag has each relation, as (bags, relations)."""
         present = np.zeros((len(bags), self.weights.shape[1]), bool)
         present[bags.bag_of_mention, latent] = True
         return present[:, 1:]
 
     def _scores(self, bags: SparseBags) -> np.ndarray:
-        """The noisy OR of the mentions' probabilities, times the bag classifier's probability."""
+        """Return the noisy OR of the mentions' probabilities, times the bag classifier's probability."""
         log_probabilities = log_softmax((bags.mentions @ self.weights).astype(np.float64), axis=1)
         present = self._present(bags, log_probabilities.argmax(axis=1))
         noisy_or = 1 - np.multiply.reduceat(-np.expm1(log_probabilities[:, 1:]), bags.offsets[:-1])
@@ -74,6 +80,7 @@ class Miml(LinearLearner):
 
 
 def _at_least_one(relations: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ties and biases under which a bag has a relation just when one of its mentions does."""
     return 2 * _AT_LEAST_ONE * np.eye(relations), np.full(relations, -_AT_LEAST_ONE)
 
 
@@ -82,7 +89,7 @@ def _logits(present: np.ndarray, ties: np.ndarray, biases: np.ndarray) -> np.nda
 
 
 def fit_bag_classifiers(present: np.ndarray, facts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The ties and biases: a logistic regression for each relation, with a unit Gaussian prior."""
+    """Fit a logistic regression with a unit Gaussian prior for each relation, and return the ties and biases."""
     count = facts.shape[1]
     packed = np.packbits(np.hstack([present, facts]), axis=1)
     _, rows, repeats = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_counts=True)
@@ -107,9 +114,10 @@ def infer(
     ties: np.ndarray,
     biases: np.ndarray,
 ) -> np.ndarray:
-    """The E step: in turn, each mention takes the class that makes itself and its bag's facts most likely.
+    """Run the E step, and return each mention's latent class.
 
-    `order` lists the mentions, bag by bag.
+    In turn, each mention takes the class that makes itself and its bag's facts most likely. `order` lists the mentions,
+    bag by bag.
     """
     mentions, classes = log_probabilities.shape
     latent = np.empty(mentions, np.int64)
@@ -143,7 +151,7 @@ def infer(
 def _log_likelihood_gain(
     present: np.ndarray, size: int, facts: np.ndarray, ties: np.ndarray, biases: np.ndarray
 ) -> float:
-    """The log likelihood of a bag's facts with the relations `present[:size]`, less that with none."""
+    """Return how much the relations `present[:size]` raise the log likelihood of a bag's facts, against none."""
     gain = 0.0
     for i in range(size):
         relation = present[i]

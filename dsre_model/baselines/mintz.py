@@ -1,4 +1,4 @@
-"""Mintz et al. (2009): multi-class logistic regression on the pooled features of a bag's mentions."""
+"""The baseline of Mintz et al. (2009) is multi-class logistic regression on a bag's pooled features."""
 
 from collections.abc import Iterator
 
@@ -13,8 +13,10 @@ from dsre_model.training.loop import TrainingState
 
 
 class Mintz(LinearLearner):
+    """Classifies a bag by the features of all its mentions together."""
+
     def _losses(self, bags: SparseBags, labels: np.ndarray, training: TrainingState) -> Iterator[float]:
-        """A bag is one example for each of its labels."""
+        """Yield each epoch's cross-entropy. A bag is one example for each of its labels."""
         inputs, (rows, classes) = _pooled(bags), np.nonzero(labels)
         regression = LogisticRegression(self.weights.shape, self.settings.learning_rate)
         regression.weights, regression.squares = (
@@ -29,7 +31,7 @@ class Mintz(LinearLearner):
 
 
 def _pooled(bags: SparseBags) -> csr_array:
-    """At unit length, or the largest bags would get the most extreme scores."""
+    """Return each bag's features at unit length, since otherwise the largest bags get the most extreme scores."""
     pooled = bags.pooled()
     pooled.data = np.sqrt(pooled.data)
     lengths = np.sqrt((pooled * pooled).sum(axis=1))

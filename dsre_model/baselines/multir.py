@@ -1,4 +1,4 @@
-"""MultiR (Hoffmann et al., 2011): a perceptron with a latent class for each mention, and an OR over the bag."""
+"""MultiR (Hoffmann et al. 2011) is a perceptron with a latent class for each mention, and an OR over the bag."""
 
 from collections.abc import Iterator
 
@@ -11,8 +11,10 @@ from dsre_model.training.loop import TrainingState
 
 
 class MultiR(LinearLearner):
+    """Trains an averaged perceptron, whose stored weights are the mean over all steps."""
+
     def _losses(self, bags: SparseBags, labels: np.ndarray, training: TrainingState) -> Iterator[float]:
-        """The loss is the share of bags whose OR was wrong. The model is the mean of the weights over all steps."""
+        """Yield the share of bags whose OR was wrong in each epoch."""
         matrix = bags.mentions.indptr.astype(np.int64), bags.mentions.indices.astype(np.int32, copy=False)
         current = training.optimiser_state.setdefault("current", np.zeros_like(self.weights))
         timed_updates = training.optimiser_state.setdefault("timed_updates", np.zeros(self.weights.shape))
@@ -23,7 +25,7 @@ class MultiR(LinearLearner):
             yield mistakes / len(bags)
 
     def _scores(self, bags: SparseBags) -> np.ndarray:
-        """A relation's best lead over all other classes in any mention: above 0 just where the OR extracts it."""
+        """Return each relation's largest margin over the other classes in any mention. Above 0, the OR extracts it."""
         scores = bags.mentions @ self.weights
         second, best = np.hsplit(np.sort(scores, axis=1)[:, -2:], 2)
         leads = scores - np.where(scores == best, second, best)
@@ -32,10 +34,10 @@ class MultiR(LinearLearner):
 
 @compiled()
 def assign_latent_classes(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """High-scoring classes for a bag's mentions whose OR is its labels: a greedy weighted edge cover.
+    """Return a high-scoring class for each of a bag's mentions, such that their OR is the bag's labels.
 
-    Each mention starts with its best class among the labels and NA. Then a relation without a mention takes the spare
-    one that loses least by it, while there is one.
+    This is a greedy weighted edge cover. Each mention starts with its best class among the labels and NA. Then each
+    relation without a mention takes the spare mention that loses least by the change, while there is one.
     """
     count, classes = scores.shape
     chosen, holders = np.zeros(count, np.int64), np.zeros(classes, np.int64)
@@ -69,7 +71,10 @@ def _learn(
     timed_updates: np.ndarray,
     steps: int,
 ) -> int:
-    """One pass. `timed_updates` sums each update times its step, from which the mean weights follow."""
+    """Make one perceptron pass, and return the number of mistakes.
+
+    `timed_updates` sums each update times its step number, from which the averaged weights follow.
+    """
     mistakes, classes = 0, weights.shape[1]
     for step, bag in enumerate(order):
         first, count = bag_offsets[bag], bag_offsets[bag + 1] - bag_offsets[bag]

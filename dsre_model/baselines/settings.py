@@ -1,4 +1,4 @@
-"""What defines a feature-based baseline and its training."""
+"""Define the settings and presets of the feature-based baselines."""
 
 import math
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ LearnerName = Literal["mintz", "multir", "miml"]
 
 @dataclass(frozen=True, kw_only=True)
 class BaselineSettings(Settings):
+    """These settings define a feature-based baseline and its training."""
+
     kind: ClassVar[str] = "baseline"
 
     learner: LearnerName

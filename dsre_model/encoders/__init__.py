@@ -1,0 +1,1 @@
+"""An encoder turns each sentence of a batch into a vector."""

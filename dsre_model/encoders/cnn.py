@@ -1,4 +1,4 @@
-"""The convolutional encoders, piecewise (PCNN) and not, in plain torch."""
+"""Define the convolutional encoders, PCNN and CNN, in plain torch."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ _INITIAL_RANGE = 0.191  # filters and position vectors start uniform within plus
 
 
 def encode(sentences: Sentences, words: Tensor, heads: Tensor, tails: Tensor, filters: Tensor, bias: Tensor) -> Tensor:
-    """tanh of each filter's highest output in each segment: (mentions, segments * filters).
+    """Return the tanh of each filter's maximum in each segment, as (mentions, segments * filters).
 
     This is the definition. On the CPU, `kernels.encode` computes the same thing faster.
     """
@@ -36,6 +36,8 @@ def encode(sentences: Sentences, words: Tensor, heads: Tensor, tails: Tensor, fi
 
 
 class PiecewiseCNN(nn.Module):
+    """Convolves word and position vectors, and max-pools the three segments around the entities (Zeng et al. 2015)."""
+
     segments = SEGMENTS
 
     def __init__(self, word_vectors: Tensor, settings: NetworkSettings) -> None:
@@ -52,7 +54,7 @@ class PiecewiseCNN(nn.Module):
         self.size = self.segments * settings.filters
 
     def forward(self, sentences: Sentences, words: Tensor | None = None) -> Tensor:
-        """(mentions, size)."""
+        """Return the sentence vectors, as (mentions, size). `words` replaces the encoder's own word vectors."""
         weights = (self.words if words is None else words, self.heads, self.tails, self.filters, self.bias)
         if uses_kernels(self.bias):
             from dsre_model.kernels.encode import encode as fused_encode
@@ -62,7 +64,7 @@ class PiecewiseCNN(nn.Module):
 
 
 class CNN(PiecewiseCNN):
-    """The whole sentence is one segment."""
+    """Max-pools over the whole sentence as one segment (Zeng et al. 2014)."""
 
     segments = 1
 

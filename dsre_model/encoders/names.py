@@ -1,4 +1,4 @@
-"""The encoders, by the names that the setting takes."""
+"""Map the names that the `encoder` setting takes to the encoders."""
 
 from dsre_model.encoders.cnn import CNN, PiecewiseCNN
 from dsre_model.encoders.transformer import Transformer

@@ -1,5 +1,7 @@
-"""Any Hugging Face encoder, with the head between two @ and the tail between two #. A sentence is what the first of
-each comes out as."""
+"""Encode sentences with any Hugging Face encoder, with the head between two @ and the tail between two #.
+
+A sentence's vector is the hidden states at the two entity-start markers (Soares et al. 2019).
+"""
 
 import os
 from collections.abc import Iterator
@@ -16,13 +18,13 @@ from dsre_model.features.words import FIRST_WORD, MAX_DISTANCE
 from dsre_model.settings import NetworkSettings
 
 _MARKERS = "@#"
-_FEWEST_PIECES = 3  # beside the special ones; an empty tokenizer may have a space or two
+_FEWEST_PIECES = 3  # that a real tokenizer has besides its special ones; an empty one may have a space or two
 _LONGEST_NAME = 40  # pieces; with the words near the names, a sentence stays within any encoder's limit
 _PIECES_AT_ONCE = 1024  # sentences of like length go together, so that little is padding
 
 
 def pretrained(kind: str, source: str | Path, **options: Any) -> Any:
-    """`kind` names one of the library's Auto classes. Nothing is unpickled, and no code of the model's runs."""
+    """Load a model, tokenizer or config with the Auto class named `kind`, without pickles or the model's own code."""
     if not find_spec("transformers"):
         raise DsreError(
             "A transformer needs the transformers library.\nIn dsre's folder, run: pip install '.[transformer]'"
@@ -51,7 +53,7 @@ def pretrained(kind: str, source: str | Path, **options: Any) -> Any:
 
 
 class Transformer(nn.Module):
-    """It starts at random. `load_pretrained` is for a model that is about to be trained."""
+    """Wraps a Hugging Face encoder. Its weights are random until `load_pretrained` or a saved state replaces them."""
 
     def __init__(self, word_vectors: Tensor, settings: NetworkSettings) -> None:
         super().__init__()
@@ -67,12 +69,14 @@ class Transformer(nn.Module):
         self.opening, self.closing, self.size = wrapped[0], wrapped[-1], 2 * config.hidden_size
 
     def train(self, mode: bool = True) -> Self:
+        """Stay in evaluation mode, so that the encoder's own dropout is always off."""
         return self
 
     def load_pretrained(self) -> None:
         self.model.load_state_dict(pretrained("AutoModel", self.settings.transformer).state_dict())
 
     def save_without_weights(self, folder: Path) -> None:
+        """Save the config and the tokenizer. The weights are saved with the rest of the network's."""
         self.model.config.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
 
@@ -93,13 +97,13 @@ class Transformer(nn.Module):
         return torch.cat(parts).float().tanh()[order.argsort()]
 
     def _with_markers(self, sentences: Sentences) -> tuple[Tensor, Tensor, Tensor]:
-        """The padded pieces of each sentence, how many there are, and the places of the two opening markers."""
+        """Insert the entity markers, and return the padded pieces, their lengths and the start markers' columns."""
         starts = sentences.segment_starts[:, 0]
         counts = sentences.segment_starts[:, -1] + sentences.segment_lengths[:, -1] - starts
         tokens = Ranges.of(starts, counts, int(counts.sum()))
 
         def cumsum_by_sentence(values: Tensor) -> Tensor:
-            """Totals so far in each sentence, along the last axis."""
+            """Return the cumulative sums along the last axis, starting again at each sentence."""
             totals = values.cumsum(-1)
             return totals - (totals - values)[..., tokens.starts][..., tokens.owner]
 
@@ -118,7 +122,7 @@ class Transformer(nn.Module):
         used = torch.stack([*opens, kept, *closes.flip(0)], dim=1).long()
         columns = (cumsum_by_sentence(used.sum(1)) - used.sum(1))[:, None] + used.cumsum(
             1
-        )  # place 0 is the opening piece's
+        )  # column 0 holds the opening piece
         lengths = torch.zeros_like(counts).index_add(0, tokens.owner, used.sum(1)) + 2
         pieces = words.new_full((len(counts), int(lengths.max())), self.tokenizer.pad_token_id or 0)
         pieces[tokens.owner[:, None].expand_as(used)[used > 0], columns[used > 0]] = slots[used > 0]
@@ -132,4 +136,5 @@ def transformers_in(network: nn.Module) -> Iterator[Transformer]:
 
 
 def pretrained_parameters(network: nn.Module) -> list[Tensor]:
+    """Return the trainable parameters of the network's transformers, which have their own learning rate."""
     return [each for encoder in transformers_in(network) for each in encoder.parameters() if each.requires_grad]

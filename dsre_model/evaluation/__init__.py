@@ -1,0 +1,1 @@
+"""Held-out evaluation turns scores into metrics, bootstrap intervals and calibrated confidences."""

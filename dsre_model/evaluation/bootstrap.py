@@ -1,4 +1,4 @@
-"""A paired bootstrap over test pairs and seeds, for the AUC and the mean precision at 100 to 500.
+"""Run a paired bootstrap over test pairs and seeds, for the AUC and the mean precision at 100 to 500.
 
 A resample gives each pair a weight: how often it was drawn. A curve depends only on how many candidates lie at and
 between its facts' scores, so each pair's candidates are counted into those bins once, and a sparse product with the
@@ -27,7 +27,7 @@ Figures = Mapping[str, np.ndarray]  # for each metric: its value on the test set
 
 
 def pair_weights(pairs: int, resamples: int, seed: int) -> list[np.ndarray]:
-    """Blocks of (pairs, resamples). The first is the test set itself."""
+    """Return how often each resample draws each pair, in blocks of (pairs, resamples). The first is the test set."""
     rng, blocks = np.random.default_rng(seed), [np.ones((pairs, 1), np.uint8)]
     for start in range(0, resamples, _RESAMPLES_AT_ONCE):
         draws = rng.integers(pairs, size=(min(_RESAMPLES_AT_ONCE, resamples - start), pairs), dtype=np.int32)
@@ -37,7 +37,7 @@ def pair_weights(pairs: int, resamples: int, seed: int) -> list[np.ndarray]:
 
 @dataclass(frozen=True)
 class Ranking:
-    """One run's list. Its levels are the distinct scores of its facts, from the highest down."""
+    """Holds one run's ranked list as counts by pair. Its levels are its facts' distinct scores, highest first."""
 
     candidates: csc_array  # (2 × levels, pairs): those just above each level, and those at it
     hits: csc_array  # (levels, pairs)
@@ -46,7 +46,7 @@ class Ranking:
 
     @classmethod
     def of(cls, scores: np.ndarray, correct: np.ndarray, pair: np.ndarray, facts_of_pair: np.ndarray) -> Ranking:
-        """The first three have an entry for each ranked candidate."""
+        """Count a ranked list. `scores`, `correct` and `pair` have an entry for each ranked candidate."""
         from scipy.sparse import csc_array  # slow to import, which a cached run is spared
 
         def counted(bins: np.ndarray, pairs: np.ndarray, size: int) -> csc_array:
@@ -66,12 +66,12 @@ class Ranking:
         )
 
     def figures(self, weights: Sequence[np.ndarray]) -> Figures:
-        """NaN for a resample without facts. A list that is too short has no mean precision."""
+        """Return each resample's AUC, which is NaN without facts, and its mean precision if the list is long enough."""
         aucs, precisions = map(np.concatenate, zip(*map(self._block, weights), strict=True))
         return {"auc": aucs} | ({MEAN_PRECISION: precisions} if self.length >= PRECISION_AT[-1] else {})
 
     def precisions(self, weights: Sequence[np.ndarray]) -> np.ndarray:
-        """(resamples, RECALLS): the precision where the list first reaches each recall, or 0 if it never does."""
+        """Return the precision where the list first reaches each of RECALLS, or else 0, as (resamples, recalls)."""
         block = np.hstack(weights).astype(np.float32)
         ranks, hits = (self.candidates @ block).cumsum(axis=0)[1::2], (self.hits @ block).cumsum(axis=0)
         curves = zip(hits.T, (hits / ranks.clip(min=1)).T, (self.facts @ block)[0].clip(min=1), strict=True)
@@ -94,7 +94,7 @@ class Ranking:
 
 
 def over_seeds(runs: Sequence[Figures], seed: int) -> Figures:
-    """The runs' mean, with the runs drawn anew for each resample. Models with equally many get the same draws."""
+    """Return the mean over runs, which are resampled too. Models with equally many runs get the same resamples."""
     count, resamples = len(runs), len(runs[0]["auc"]) - 1
     drawn = np.random.default_rng([seed, count]).integers(count, size=(count, resamples))
     drawn = np.column_stack([np.arange(count), drawn])
@@ -106,7 +106,7 @@ def over_seeds(runs: Sequence[Figures], seed: int) -> Figures:
 
 
 def summary(models: Mapping[str, Figures]) -> dict[str, Any]:
-    """Percentile intervals for each model, and for each model less each later one."""
+    """Return percentile intervals for each model, and for its difference from each later model."""
     metrics = ("auc", MEAN_PRECISION)
     differences = [
         {"first": first, "second": second}
@@ -121,7 +121,7 @@ def summary(models: Mapping[str, Figures]) -> dict[str, Any]:
 
 
 def band(precisions: np.ndarray) -> dict[str, list[float]]:
-    """From `Ranking.precisions`: the curve, and an interval at each of its recalls."""
+    """Return the precision-recall curve with an interval at each recall, from what `Ranking.precisions` returned."""
     low, high = np.quantile(precisions[1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0).tolist()
     return {"recall": RECALLS.tolist(), "precision": precisions[0].tolist(), "low": low, "high": high}
 

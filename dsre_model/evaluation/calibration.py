@@ -1,4 +1,4 @@
-"""From a model's scores to the chance that a fact is right, as measured on validation."""
+"""Turn a model's scores into the probability that a fact is right, as measured on validation."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,13 +12,15 @@ FEWEST_FACTS = 20  # a precision that rests on fewer candidates says little
 _FEWEST_OF_A_RELATION = 10  # with fewer, the relation's ceiling is about 0.9 or less
 _RELATIONS_NAMED = 25
 _Z = 1.96  # of a 95% interval
-_KNEE = 0.9  # of a ceiling. Confidences above it are squeezed rather than cut off, so that they keep their order
+_KNEE = 0.9  # confidences above this share of the ceiling are squeezed, not cut off, so that they keep their order
 _MOST_STEPS = 30
 _MOST_POINTS = 2_000
 
 
 @dataclass(frozen=True)
 class Threshold:
+    """Holds a confidence threshold, and how the candidates that reach it did on validation."""
+
     confidence: float
     precision: float  # on validation, of the candidates at or above it
     recall: float
@@ -27,6 +29,8 @@ class Threshold:
 
 @dataclass(frozen=True)
 class Calibration:
+    """Maps scores to confidences by a rising, piecewise linear function that is fitted on validation."""
+
     scores: list[float]  # rising, with the share of facts around each of them in `shares`
     shares: list[float]
     points: list[tuple[float, int, int]]  # of validation's curve: a score, and the candidates and facts at or above it
@@ -35,7 +39,7 @@ class Calibration:
 
     @classmethod
     def fit(cls, scores: np.ndarray, correct: np.ndarray, facts: int) -> "Calibration":
-        """Centred isotonic regression, on steps that hold equally many facts. It never changes a ranking.
+        """Fit a centred isotonic regression, on steps that hold equally many facts. It never changes a ranking.
 
         `scores` and `correct` are (pairs, relations).
         """
@@ -81,7 +85,10 @@ class Calibration:
         return np.minimum(shares, knees + slopes * (shares - knees)).astype(np.float32)
 
     def threshold(self, min_precision: float) -> Threshold:
-        """The lowest that gives this precision, or else the most precise. If any has enough candidates, it has."""
+        """Return the lowest threshold that reached `min_precision` on validation, or else the most precise one.
+
+        Thresholds with fewer than FEWEST_FACTS candidates count only if there is no other.
+        """
         confidences = self.confidence(np.array([score for score, _, _ in self.points])).tolist()
         every = [
             Threshold(confidence, hits / ranks, hits / self.facts, ranks)
@@ -93,7 +100,7 @@ class Calibration:
 
 
 def too_few_facts(validation_facts: Mapping[str, int]) -> str | None:
-    """Name the relations with too few validation facts for a high confidence, if there are any."""
+    """Return a warning that names the relations with too few validation facts for a high confidence, or None."""
     is_scarce = (total := sum(validation_facts.values())) < FEWEST_FACTS
     counts = sorted(validation_facts.items(), key=lambda item: item[::-1])
     if not (few := [f"{name} ({count})" for name, count in counts if is_scarce or count < _FEWEST_OF_A_RELATION]):
@@ -106,7 +113,7 @@ def too_few_facts(validation_facts: Mapping[str, int]) -> str | None:
 
 
 def _upper_hull(points: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Pools neighbouring steps until their shares of facts strictly fall."""
+    """Pool neighbouring steps until their shares of facts strictly fall (pool adjacent violators)."""
 
     def share(start: tuple[int, int], end: tuple[int, int]) -> float:
         return (end[1] - start[1]) / (end[0] - start[0])
@@ -120,7 +127,7 @@ def _upper_hull(points: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def reliability(confidences: np.ndarray, correct: np.ndarray) -> list[dict[str, float]]:
-    """The candidates of confidence above 0.1, in bins of that width."""
+    """Return a reliability diagram's bins, 0.1 wide, for the candidates of confidence above 0.1."""
     shown = confidences > 0.1
     confidences, correct = confidences[shown], correct[shown]
     bins = np.minimum(confidences * 10, 9).astype(int)
@@ -135,6 +142,6 @@ def reliability(confidences: np.ndarray, correct: np.ndarray) -> list[dict[str, 
 
 
 def calibration_error(bins: list[dict[str, float]]) -> float | None:
-    """The mean gap between confidence and precision, over the bins' candidates."""
+    """Return the mean gap between confidence and precision over the bins' candidates, or None if there are none."""
     total = sum(row["candidates"] for row in bins)
     return sum(row["candidates"] * abs(row["confidence"] - row["precision"]) for row in bins) / total if total else None

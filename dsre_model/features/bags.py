@@ -1,4 +1,4 @@
-"""Bags with fewer of their mentions."""
+"""Count, sample and regroup the mentions of bags."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,11 +8,12 @@ from dsre_model.features.lists import concatenated_ranges, nest, offsets_of, unn
 
 
 def bag_sizes(bags: pa.Table) -> np.ndarray:
+    """Return each bag's number of mentions."""
     return pc.list_value_length(bags["token_ids"]).to_numpy().astype(np.int64)
 
 
 def draw_mentions(bags: pa.Table, most: int, rng: np.random.Generator) -> pa.Table:
-    """Each bag with so many of its mentions at most. With equal generators, a draw includes any smaller one."""
+    """Sample up to `most` mentions of each bag. With equal generators, a larger sample includes a smaller one."""
     sizes = bag_sizes(bags)
     counts = sizes.clip(max=most)
     shuffled = np.lexsort((rng.random(sizes.sum()), np.repeat(np.arange(len(bags)), sizes)))
@@ -21,7 +22,7 @@ def draw_mentions(bags: pa.Table, most: int, rng: np.random.Generator) -> pa.Tab
 
 
 def single_mention_bags(bags: pa.Table) -> pa.Table:
-    """Each mention as a bag of its own."""
+    """Return a bag of its own for each mention."""
     owners = np.repeat(np.arange(len(bags)), bag_sizes(bags))
     return _regrouped(bags, owners, np.arange(len(owners)), np.ones_like(owners))
 

@@ -1,4 +1,4 @@
-"""What the text says of a pair's two entities: their types, their names, and the words that they stand among."""
+"""Compute what the text says of a pair's two entities, which is their types, their names and the words around them."""
 
 from dataclasses import dataclass
 
@@ -29,9 +29,9 @@ _LOG_COUNT_DIVISOR = 2  # for the logs of an entity's numbers of pairs and sente
 
 
 def whitened(embeddings: np.ndarray) -> np.ndarray:
-    """Centred, with equal variance along each principal axis, strongest first. The last column tells a word's rank.
+    """Return the word vectors after PCA whitening, strongest axis first, with a last column for the word's log rank.
 
-    These vectors are never trained, so no direction may be left too faint to use.
+    The vectors are never trained, so every direction must be large enough to use as it is.
     """
     common = embeddings[FIRST_WORD:_COMMON_WORDS].astype(np.float64)
     centre, size = common.mean(axis=0), embeddings.shape[1]
@@ -50,7 +50,7 @@ MARK_VECTORS = _MARK_SCALE * (np.arange(2 ** len(MARKS))[:, None] & MARKS > 0).a
 
 
 class WordMeans:
-    """Means of the words of some bags, chosen by their distance from a name."""
+    """Averages the word vectors in and around the entities' names, for each of some bags."""
 
     def __init__(self, bags: pa.Table, table: np.ndarray) -> None:
         sentences, self.sizes = unnest(bags["token_ids"])
@@ -61,7 +61,7 @@ class WordMeans:
         self.bag_starts, self.table = self.sentence_offsets[offsets_of(self.sizes)[:-1]], table
 
     def names(self) -> np.ndarray:
-        """For each name its mean, last and first word and its length, and then how alike the two are."""
+        """Return each name's mean, last and first word and its log length, and then the product of the two means."""
         sides = []
         for distances in self.distances:
             indices = np.flatnonzero(distances == 0)
@@ -77,7 +77,10 @@ class WordMeans:
         return _to_fp16(np.column_stack([head, tail, _NAME_PRODUCT_SCALE * product, product.sum(axis=1)]))
 
     def neighbours(self) -> np.ndarray:
-        """(2, bags, size): 1, the bag's size, and the mean words just before and just after the head or the tail."""
+        """Return what each bag adds to the profiles of its head and its tail, as (2, bags, size).
+
+        A row holds a 1 that counts the pair, the bag's size, and the mean words just before and just after the name.
+        """
         sides = []
         for distances in self.distances:
             before = self._means(np.flatnonzero((distances < 0) & (distances >= -_BEFORE)), self.sizes * _BEFORE)
@@ -86,6 +89,7 @@ class WordMeans:
         return np.stack(sides)
 
     def _means(self, indices: np.ndarray, divisors: np.ndarray) -> np.ndarray:
+        """Return each bag's sum of the vectors of the tokens at `indices`, divided by its divisor."""
         starts = torch.from_numpy(indices.searchsorted(self.bag_starts))
         words, marks = (
             functional.embedding_bag(
@@ -99,7 +103,7 @@ class WordMeans:
 
 @dataclass(frozen=True)
 class Profiles:
-    """The words around each entity in the training text, summed over its pairs. No label goes into them."""
+    """Holds the words around each entity in the training text, summed over its pairs. No label goes into them."""
 
     entities: np.ndarray  # their hashes, sorted
     sums: np.ndarray  # (entities, size), of what `WordMeans.neighbours` returns
@@ -108,6 +112,7 @@ class Profiles:
 
     @classmethod
     def of(cls, hashes: np.ndarray, neighbours: np.ndarray) -> "Profiles":
+        """Sum the training pairs' `neighbours` by entity."""
         once = np.unique(pair_hashes(hashes), return_index=True)[1]  # a pair's reverse has the same sentences
         entities, rows = np.unique(hashes[:, once], return_inverse=True)
         sums = np.zeros((len(entities), neighbours.shape[2]), np.float32)
@@ -115,9 +120,10 @@ class Profiles:
         return cls(entities, sums, neighbours[hashes[:, once].argsort(axis=0), once].astype(np.float32))
 
     def leave_one_out(self, hashes: np.ndarray, indices: np.ndarray, words: WordMeans) -> np.ndarray:
-        """Return (pairs, 2, size), less what each pair itself added in training, so that it looks like a new pair.
+        """Return the entities' profiles without the pair's own contribution, as (pairs, 2, size).
 
-        `indices` has each pair's place among those of training, in the order of their keys, or -1.
+        A training pair thus looks like a new one. `indices` has each pair's index among the training pairs, in the
+        order of their hashes, or -1.
         """
         rows = indices_in(self.entities, hashes)
         # Without the shares, the pair's sentences of today must stand in for those of training.
@@ -131,17 +137,18 @@ class Profiles:
 
 
 def _to_fp16(values: np.ndarray) -> np.ndarray:
-    """At half precision, since training holds a row for every pair. numpy converts several times slower."""
+    """Convert to fp16, since training holds a row for every pair. torch does this over ten times faster than numpy."""
     return torch.from_numpy(values).half().contiguous().numpy()
 
 
 def type_hashes(bags: pa.Table) -> np.ndarray:
-    """(bags, 2), with 0 for no type."""
+    """Return the hashes of the head's and the tail's types, as (bags, 2), with 0 for no type."""
     columns = [bags[name] for name in TYPE_COLUMNS]
     return np.stack([text_hashes(column.fill_null("")) * column.is_valid().to_numpy() for column in columns], axis=1)
 
 
 def common_types(bags: pa.Table) -> np.ndarray:
+    """Return the sorted hashes of the most frequent entity types."""
     hashes = type_hashes(bags)
     types, counts = np.unique(hashes[hashes > 0], return_counts=True)
     return np.sort(types[np.argsort(-counts, kind="stable")[:_MOST_TYPES]])

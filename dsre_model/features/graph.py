@@ -1,6 +1,7 @@
-"""What the KB says around a pair: each entity's roles, and the paths from head to tail.
+"""Compute a pair's KB neighbourhood, which is each entity's roles and the paths from head to tail.
 
-The pair's own facts, in both directions, are always hidden: in training they are its labels.
+A role is a relation in one direction. The pair's own facts, in both directions, are always hidden, since in training
+they are its labels.
 """
 
 from dataclasses import dataclass, replace
@@ -34,6 +35,8 @@ class Paths(NamedTuple):
 
 
 class Neighbourhood(NamedTuple):
+    """Holds the KB features of some pairs."""
+
     roles: np.ndarray  # (pairs, 2, roles): how many facts the head and the tail have in each
     path_offsets: np.ndarray  # where each pair's paths start, and last their total
     path_kinds: np.ndarray  # as indices into `Graph.kinds`
@@ -42,6 +45,8 @@ class Neighbourhood(NamedTuple):
 
 @dataclass(frozen=True)
 class Graph:
+    """Holds the KB as adjacency lists. The fields' names are keys in stored models."""
+
     entities: np.ndarray  # their hashes, sorted
     offsets: np.ndarray  # where each one's edges start. A fact is two edges, one from each end
     targets: np.ndarray
@@ -50,7 +55,7 @@ class Graph:
 
     @classmethod
     def of(cls, facts: pa.Table, held_out: pa.Table) -> "Graph":
-        """Without the facts of the `held_out` pairs. Past the commonest relations, the rest count as one."""
+        """Build the graph without the facts of the `held_out` pairs. All but the commonest relations count as one."""
         hashes = entity_hashes(facts)
         kept = (hashes[0] != hashes[1]) & ~np.isin(pair_hashes(hashes), pair_hashes(entity_hashes(held_out)))
         names = facts["relation"].filter(kept).combine_chunks().dictionary_encode()
@@ -84,7 +89,7 @@ class Graph:
         return int(self.roles.max(initial=1)) + 1
 
     def neighbourhood(self, hashes: np.ndarray, paths: Paths) -> Neighbourhood:
-        """`hashes` is from `entity_hashes`."""
+        """Return the pairs' role counts and path strengths. `paths` is what `Graph.paths` returned for `hashes`."""
         rows = indices_in(self.entities, hashes)
         (role_offsets, own_roles, counts), roles = (
             self._role_counts,
@@ -112,16 +117,19 @@ class Graph:
 
     @cached_property
     def _role_keys(self) -> tuple[np.ndarray, ...]:
+        """Return the distinct (entity, role) keys, each edge's index among them, and each key's number of edges."""
         sources = np.repeat(np.arange(len(self.entities)), np.diff(self.offsets))
         return np.unique(sources * ROLES + self.roles, return_inverse=True, return_counts=True)
 
     @cached_property
     def _role_counts(self) -> tuple[np.ndarray, ...]:
+        """Return each entity's number of edges in each role, as offsets, roles and counts."""
         keys, _, counts = self._role_keys
         return offsets_of(np.bincount(keys // ROLES, minlength=len(self.entities))), keys % ROLES, counts
 
     @cached_property
     def _edges(self) -> tuple[np.ndarray, ...]:
+        """Return the arrays that `find_paths` searches."""
         keys, of_edge, counts = self._role_keys
         of_reverse = keys.searchsorted(self.targets.astype(np.int64) * ROLES + (self.roles ^ 1))
         arrays = (self.offsets, self.targets, self.roles.astype(np.int64), counts[of_edge] ** -0.5)

@@ -1,6 +1,6 @@
-"""Sparse lexical features of a mention: the words between and around the entities, their order and their types.
+"""Extract a mention's sparse lexical features from the words between and around the entities, their order and types.
 
-A feature is known by a 64-bit hash of its template's name and its values. The names' own words are no features.
+A feature is a 64-bit hash of its template's name and its values. The words of the names are not features.
 """
 
 from collections.abc import Iterator
@@ -24,6 +24,8 @@ _BAGS_AT_ONCE = 20_000
 
 @dataclass(frozen=True)
 class SparseBags:
+    """Holds the mentions' features as a sparse matrix, with the mentions of a bag in consecutive rows."""
+
     mentions: csr_array  # (mentions, features), of ones
     offsets: np.ndarray  # where each bag's mentions start, and last their total
 
@@ -35,14 +37,14 @@ class SparseBags:
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
     def pooled(self) -> csr_array:
-        """(bags, features): how many of a bag's mentions have each feature."""
+        """Return how many of each bag's mentions have each feature, as (bags, features)."""
         count = self.mentions.shape[0]
         pooling = csr_array((np.ones(count, np.float32), np.arange(count), self.offsets), shape=(len(self), count))
         return pooling @ self.mentions
 
 
 def common_features(bags: pa.Table, min_count: int, limit: int) -> np.ndarray:
-    """The sorted keys of the most frequent features."""
+    """Return the sorted hashes of the most frequent features."""
     hashes = np.concatenate([hashes for part in _parts(bags) for _, hashes in _features(part)])
     hashes, counts = np.unique(hashes, return_counts=True)
     hashes, counts = hashes[counts >= min_count], counts[counts >= min_count]
@@ -50,7 +52,7 @@ def common_features(bags: pa.Table, min_count: int, limit: int) -> np.ndarray:
 
 
 def sparse_bags(bags: pa.Table, known: np.ndarray) -> SparseBags:
-    """Column i is the feature whose key is `known[i]`. Others are left out."""
+    """Return the bags' features. Column i is the feature whose hash is `known[i]`, and other features are left out."""
     sizes = bag_sizes(bags)
     mentions = vstack([_matrix(part, known) for part in _parts(bags)], format="csr")
     return SparseBags(mentions, offsets_of(sizes))
@@ -71,7 +73,7 @@ def _matrix(bags: pa.Table, known: np.ndarray) -> csr_array:
 
 
 def _features(bags: pa.Table) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each template, the mention and the key of each of its features."""
+    """Yield, for each template, the mention and the hash of each of its features."""
     sentences, sizes = unnest(bags["token_ids"])
     token_ids, lengths = unnest(sentences)
     tokens, bounds = token_ids.to_numpy(), offsets_of(lengths)

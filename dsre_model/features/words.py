@@ -1,4 +1,7 @@
-"""From mentions to bags: token ids and marks, distances to the two entities, and the three segments."""
+"""Turn mentions into bags of token ids, marks, distances to the two entities, and segments.
+
+A token's marks are flags for what its id may not tell: a capital, a digit, or that it occurs in both names.
+"""
 
 import json
 import unicodedata
@@ -26,12 +29,13 @@ _PER_PAIR = ("head_id", "tail_id", "relations", *TYPE_COLUMNS)
 
 
 def normal_form(token: str, lowercase: bool) -> str:
+    """Return the token as the vocabulary spells it."""
     return unicodedata.normalize("NFC", token.lower() if lowercase else token)
 
 
 @dataclass(frozen=True)
 class WordFeaturiser:
-    """The vocabulary of a model. Word i has the id FIRST_WORD + i."""
+    """Turns mentions into bags with a model's vocabulary. Word i has the id FIRST_WORD + i."""
 
     words: Sequence[str]
     lowercase: bool
@@ -46,14 +50,17 @@ class WordFeaturiser:
         return [UNK]
 
     def lookup(self, token: str) -> list[int]:
-        """One id, or one for each word of an underscore-joined name that the vocabulary lacks."""
+        """Return the token's id, or an id for each word of an underscore-joined name that the vocabulary lacks."""
         word = normal_form(token, self.lowercase)
         if known := self._ids.get(word):
             return [known]
         return [self._ids.get(part, UNK) for part in word.split("_") if part] or [UNK]
 
     def bags(self, mentions: pa.Table, sizes: np.ndarray | None = None) -> pa.Table:
-        """One row for each pair, in the order of their ids. Without a `relations` column, all are NA."""
+        """Return a bag for each pair, sorted by their ids. Without a `relations` column, all are NA.
+
+        With `sizes`, the bags are instead runs of that many consecutive mentions, in the order given.
+        """
         if missing := {"head_id", "tail_id", "tokens", *SPAN_COLUMNS} - set(mentions.column_names):
             raise DsreError(f"The mentions lack {', '.join(sorted(missing))}.\nAdd these columns.")
         if not hasattr(mentions["tokens"].type, "value_type"):
@@ -62,7 +69,7 @@ class WordFeaturiser:
         return bagged((self.encode(mentions.slice(at, MENTIONS_AT_ONCE)) for at in starts), sizes)
 
     def encode(self, mentions: pa.Table) -> pa.Table:
-        """A row for each mention, with integers in place of its tokens and spans."""
+        """Return a row for each mention, with integer features in place of its tokens and spans."""
         tokens, lengths = unnest(mentions["tokens"])
         spans = np.stack([mentions[name].to_numpy() for name in SPAN_COLUMNS], axis=1).astype(np.int64)
         starts, ends = spans[:, 0::2], spans[:, 1::2]
@@ -108,7 +115,7 @@ class WordFeaturiser:
 
 @dataclass(frozen=True)
 class PieceFeaturiser(WordFeaturiser):
-    """A transformer's vocabulary, in which a token is one or more pieces."""
+    """Uses a transformer's vocabulary, in which a token is one or more word pieces."""
 
     tokenizer: str  # as the tokenizers library saves it
 
@@ -134,6 +141,8 @@ class PieceFeaturiser(WordFeaturiser):
 
 
 def _marks(tokens: pa.DictionaryArray, lengths: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Return each token's bits of CAPITAL, DIGIT and IN_BOTH_NAMES."""
+
     def has(pattern: str) -> np.ndarray:
         return pc.match_substring_regex(tokens.dictionary, pattern).to_numpy(zero_copy_only=False)
 
@@ -149,7 +158,7 @@ def _marks(tokens: pa.DictionaryArray, lengths: np.ndarray, spans: np.ndarray) -
 
 
 def bagged(parts: Iterable[pa.Table], sizes: np.ndarray | None = None) -> pa.Table:
-    """The bags of mentions that `WordFeaturiser.encode` gave."""
+    """Group the mentions that `WordFeaturiser.encode` returned into bags, by pair or else in runs of these `sizes`."""
     if not (filled := [part for part in parts if len(part)]):
         return BAGS.empty_table()
     mentions = pa.concat_tables(filled)
@@ -173,7 +182,7 @@ def _group_by_pair(mentions: pa.Table) -> tuple[pa.Array, np.ndarray]:
 
 
 def _labels(relations: pa.ChunkedArray, sizes: np.ndarray) -> pa.Array:
-    """The sorted union of each bag's."""
+    """Return the sorted union of the labels of each bag's mentions."""
     labels, counts = unnest(relations.fill_null([]))
     names = labels.unique().sort()
     bags, width = np.repeat(np.arange(len(sizes)), sizes).repeat(counts), max(len(names), 1)
@@ -182,7 +191,7 @@ def _labels(relations: pa.ChunkedArray, sizes: np.ndarray) -> pa.Array:
 
 
 def _distances(lengths: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """0 inside the name; elsewhere counted from its nearer end."""
+    """Return each token's signed distance from the nearer end of the name, which is 0 inside the name."""
     steps = np.ones(lengths.sum(), np.int32)  # from each token to the next, so that the distance is their running sum
     offsets = offsets_of(lengths)[:-1]
     steps[concatenated_ranges(offsets + starts + 1, ends - starts - 1)] = 0
@@ -191,7 +200,7 @@ def _distances(lengths: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.
 
 
 def _segments(lengths: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The segments share the whole names, so none is empty, even when one name lies inside the other."""
+    """Return the starts and ends of the three segments. They share the names, so none is empty even if names nest."""
     starts, ends = np.sort(spans[:, 0::2], axis=1), np.sort(spans[:, 1::2], axis=1)
     return (
         np.column_stack([np.zeros_like(lengths), starts]).astype(np.int32),
@@ -200,7 +209,7 @@ def _segments(lengths: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def embedding_table(vectors: np.ndarray) -> np.ndarray:
-    """Word vectors at unit length, after a zero row for PAD and their mean for UNK."""
+    """Return the word vectors at unit length, after a zero row for PAD and their mean for UNK."""
     table = np.zeros((FIRST_WORD + len(vectors), vectors.shape[1]), np.float32)  # filled in place, as it may be large
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)).clip(min=1e-12)
     table[UNK] = np.divide(vectors, lengths[:, None], out=table[FIRST_WORD:]).mean(axis=0)

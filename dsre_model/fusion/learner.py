@@ -1,7 +1,7 @@
-"""Our own model as a learner: a few networks, each trained without one fold of the pairs.
+"""Train and score the fusion model, an ensemble whose members each train without one fold of the pairs.
 
-A new pair gets their mean score. A pair of training gets the score of the one network that never saw it, so that a
-true fact which was trained as NA can still be found.
+A new pair gets the members' mean score. A training pair gets the score of the one member that never saw it, so that a
+true fact that was trained as NA can still be found.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -37,7 +37,7 @@ from dsre_model.training.trainer import ParameterGroup, Trainer, scheduled_adamw
 
 
 class FusionLearner:
-    """It has networks only once it is trained or loaded, since their sizes come from the data."""
+    """Implements `Learner` for the ensemble. Its members are built by training or loading, which give their sizes."""
 
     fitted: FittedFeatures
 
@@ -78,6 +78,7 @@ class FusionLearner:
             yield torch.stack(losses).mean().item(), mentions
 
     def _initialise(self, features: PairFeatures, labels: Tensor) -> None:
+        """Build the members, and give them the weights that training starts from."""
         self._build(input_sizes(features, len(self.fitted.graph.kinds)))
         for encoder in transformers_in(self.network):
             encoder.load_pretrained()
@@ -123,7 +124,7 @@ class FusionLearner:
         hashes: np.ndarray,
         rows_per_bag: int | np.ndarray,
     ) -> np.ndarray:
-        """Over the members that may score each bag. `rows_per_bag` is the rows that the function gives for a bag."""
+        """Return the mean of `function` over the members that may score each bag."""
         examples, folds = Examples.unlabelled(self._pack(bags)), self.fitted.folds(hashes, len(self.members))
         weights = np.where(folds < 0, 1 / len(self.members), 1).repeat(rows_per_bag).astype(np.float32)
         total = np.zeros((len(weights), len(self.classes) - 1), np.float32)
@@ -141,6 +142,7 @@ class FusionLearner:
 
     def state(self) -> State:
         sizes = {name: np.array(size) for name, size in self.sizes.items()}
+        # These prefixes are keys in stored models.
         return merge_states({"members": weights_of(self.network), "knowledge": self.fitted.state(), "sizes": sizes})
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:

@@ -1,4 +1,4 @@
-"""One network of our own model: attention over the sentences, corrected from what is known of the pair."""
+"""Define one member of the fusion model, which corrects attention over the sentences with the pair's features."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -32,11 +32,17 @@ _MASKING_RATE = 0.04  # how often training hides the head, the tail, both, or th
 
 
 def input_sizes(features: PairFeatures, path_kinds: int) -> dict[str, int]:
+    """Return the sizes of a member's inputs that depend on the training data."""
     entities = features.names.shape[1] + 2 * (features.types.shape[2] + features.profiles.shape[2])
     return {"entities": entities, "roles": features.roles.shape[2], "path_kinds": path_kinds}
 
 
 class Member(nn.Module):
+    """Scores a bag by selective attention (Lin et al. 2016), plus corrections from an MLP and from the KB.
+
+    The attributes' names are keys in stored models.
+    """
+
     words: Tensor
     marks: Tensor
 
@@ -67,7 +73,7 @@ class Member(nn.Module):
             self.by_graph = _small_init(nn.Linear(hidden, classes))
 
     def loss(self, batch: Batch, features: PairFeatures, label_sets: Tensor) -> Tensor:
-        """The batch has one query a bag, and `label_sets` is (bags, classes)."""
+        """Return the mean loss over the bags. The batch has one query for each bag; `label_sets` is (bags, classes)."""
         masked = torch.rand(len(label_sets), 4, device=label_sets.device) < _MASKING_RATE
         head_or_tail, both, types = masked.split([2, 1, 1], dim=1)
         features = features.without_entities(head_or_tail | both)  # entity dropout
@@ -79,7 +85,7 @@ class Member(nn.Module):
         return self.criterion.probabilities(self(batch, features))
 
     def forward(self, batch: Batch, features: PairFeatures) -> Tensor:
-        """(bags, classes)."""
+        """Return the logits, as (bags, classes)."""
         bag_ranges, rate = batch.bag_ranges, self.settings.dropout
         sentences = self._dropout(self.encode(batch.sentences), rate)  # (mentions, size)
         matches = self.relations(sentences)  # (mentions, classes)
@@ -98,6 +104,7 @@ class Member(nn.Module):
         return scores + self.correction(self._dropout(hidden, rate))
 
     def encode(self, sentences: Sentences) -> Tensor:
+        """Return the sentence vectors, as (mentions, size). They are zero if the model reads no text."""
         if not self.settings.reads_text:
             return self.bias.new_zeros(len(sentences.segment_starts), self.encoder.size)
         if not self.reads_marks or sentences.marks is None:
@@ -113,6 +120,7 @@ class Member(nn.Module):
         return self.encoder(replace(sentences, words=rows.int()), vectors)
 
     def _graph_inputs(self, features: PairFeatures) -> Tensor:
+        """Return each pair's role features, and the sum of its paths' vectors weighted by their strengths."""
         roles, strengths = features.roles, self._dropout(features.path_strengths, _PATH_DROPOUT)
         paths = functional.embedding_bag(
             features.path_kinds, self.paths, features.path_starts, mode="sum", per_sample_weights=strengths

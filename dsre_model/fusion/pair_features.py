@@ -1,4 +1,4 @@
-"""What the model knows of a pair beside its sentences, and where that comes from."""
+"""Compute the features that the fusion model has for a pair, besides its sentences."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -22,19 +22,20 @@ from dsre_model.training.states import State, merge_states, sub_state
 
 
 class PairFeatures(NamedTuple):
-    """A row for each pair. What the settings leave out has no columns."""
+    """Holds a row of features for each pair. A feature that the settings leave out has no columns."""
 
-    sizes: Tensor  # of the whole bags, where training draws a few sentences
+    sizes: Tensor  # each bag's number of mentions, before training samples a few
     names: Tensor
     types: Tensor  # (pairs, 2, types), for the head and the tail
     profiles: Tensor  # (pairs, 2, size)
     roles: Tensor  # (pairs, 2, roles)
     path_starts: Tensor
     path_counts: Tensor
-    path_kinds: Tensor  # all the pairs', end to end
+    path_kinds: Tensor  # of all the pairs, end to end
     path_strengths: Tensor
 
     def of(self, rows: Tensor) -> "PairFeatures":
+        """Return the features of the pairs in these rows, with the dense ones as float32."""
         counts = self.path_counts[rows]
         paths = Ranges.of(self.path_starts[rows], counts, int(counts.sum()))
         dense = (part.index_select(0, rows).float() for part in self[:5])
@@ -46,7 +47,7 @@ class PairFeatures(NamedTuple):
         return PairFeatures._make(part.to(device) for part in self)
 
     def without_entities(self, hidden: Tensor) -> "PairFeatures":
-        """As if the heads and tails that are `hidden`, (pairs, 2), were in neither the KB nor the training text."""
+        """Return the features as if the `hidden` entities, (pairs, 2), were in neither the KB nor the training text."""
         shown = ~hidden[..., None]
         strengths = self.path_strengths * (~hidden.any(dim=1)).repeat_interleave(self.path_counts)
         return self._replace(profiles=self.profiles * shown, roles=self.roles * shown, path_strengths=strengths)
@@ -54,11 +55,11 @@ class PairFeatures(NamedTuple):
 
 @dataclass(frozen=True)
 class FittedFeatures:
-    """All that is counted from the training data, and not learnt."""
+    """Holds what is counted from the training data and not learnt. It is saved with the model."""
 
-    words: np.ndarray  # whitened
-    types: np.ndarray
-    pairs: np.ndarray  # the keys of training's, sorted
+    words: np.ndarray  # the whitened word vectors
+    types: np.ndarray  # the hashes of the entity types that are features
+    pairs: np.ndarray  # the hashes of the training pairs, sorted
     profiles: Profiles
     graph: Graph
 
@@ -81,12 +82,12 @@ class FittedFeatures:
         return fitted, fitted.transform(bags, hashes, settings, paths)
 
     def folds(self, hashes: np.ndarray, count: int) -> np.ndarray:
-        """For each pair of training, the member that leaves it out. For others, or with one member, -1."""
+        """Return the member that leaves out each training pair, or -1 for a new pair or with only one member."""
         fold = (pair_hashes(hashes) % np.uint64(count)).astype(int)
         return np.where((self._indices(hashes) >= 0) & (count > 1), fold, -1)
 
     def _indices(self, hashes: np.ndarray) -> np.ndarray:
-        """Return each pair's place among those of training, or -1."""
+        """Return each pair's index among the training pairs, or -1."""
         return indices_in(self.pairs, pair_hashes(hashes))
 
     def transform(
@@ -114,6 +115,7 @@ class FittedFeatures:
         return self._own_features(bags, WordMeans(bags, self.words), settings)
 
     def _own_features(self, bags: pa.Table, means: WordMeans, settings: FusionSettings) -> PairFeatures:
+        """Return the features that come from the bags alone, with blank profiles, roles and paths."""
         pairs, zero = len(bags), torch.zeros(())  # expanded, so that blank features take no memory
         return PairFeatures(
             sizes=torch.from_numpy(bag_sizes(bags)),

@@ -1,4 +1,4 @@
-"""The gradients of convolution and pooling, through the winning windows only."""
+"""Compute the gradients of convolution and max pooling, through the winning windows only."""
 
 from typing import Any
 
@@ -36,6 +36,7 @@ def unpool(
     to_filters: np.ndarray,
     to_bias: np.ndarray,
 ) -> None:
+    """Backpropagate the sentences from `first` to `stop`. Each `to_x` receives the gradient with respect to x."""
     _, window, width = filters.shape
     pieces = starts.shape[1]
     while first < stop:
@@ -93,7 +94,7 @@ def _through_winners(
 
 @compiled(nogil=True)
 def add_rows(table: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
-    """table[rows] += values, in order, for rows of any length."""
+    """Add `values[i]` to `table[rows[i]]` for each i, in order."""
     for number, row in enumerate(rows):
         for i in range(table.shape[1]):
             table[row, i] += values[number, i]
@@ -101,6 +102,7 @@ def add_rows(table: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
 
 @compiled(nogil=True)
 def sum_by_word(to_words: np.ndarray, rows: np.ndarray, to_tokens: np.ndarray) -> None:
+    """Add each token's gradient to the row of its word."""
     width = to_words.shape[1]
     for token, row in enumerate(rows):
         for i in range(0, width, INPUTS):

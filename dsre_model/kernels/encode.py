@@ -1,4 +1,4 @@
-"""`cnn.encode` for the CPU, without ever storing a tokens-by-filters array."""
+"""Compute `cnn.encode` on the CPU, without ever storing a tokens-by-filters array."""
 
 from functools import cache
 from typing import Any
@@ -19,6 +19,7 @@ _SHARES = 8  # runs of sentences, each with gradients of its own, so that any nu
 
 
 def encode(sentences: Sentences, words: Tensor, heads: Tensor, tails: Tensor, filters: Tensor, bias: Tensor) -> Tensor:
+    """Return what `cnn.encode` returns. The gradient of `words` is sparse."""
     return _Encode.apply(sentences, words, heads, tails, filters, bias)
 
 
@@ -94,13 +95,14 @@ class _Encode(torch.autograd.Function):
 
 
 def _in_blocks(by_filter: Tensor) -> Tensor:
+    """Pad the first axis to whole blocks of filters, and reshape it to (blocks, BLOCK)."""
     padding = (0, 0) * (by_filter.dim() - 1) + (0, -len(by_filter) % BLOCK)
     return functional.pad(by_filter, padding).unflatten(0, (-1, BLOCK))
 
 
 @cache
 def _windows(window: int) -> Tensor:
-    """Every window of positions, by its pattern. From token to token, a position stays or goes up by 1."""
+    """Return the positions in the window of each pattern. From token to token, a position stays or goes up by 1."""
     steps = (torch.arange(2 ** (window - 1))[:, None] >> torch.arange(window - 2, -1, -1)) & 1
     patterns = torch.arange(_POSITIONS)[:, None, None] + functional.pad(steps.cumsum(1), (1, 0))
     return patterns.flatten(0, 1).clamp(max=_POSITIONS - 1)

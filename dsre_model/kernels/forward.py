@@ -1,4 +1,4 @@
-"""Convolution and pooling in one pass, a block of filters at a time, so that its table of words stays in the cache.
+"""Convolve and max-pool in one pass, a block of filters at a time, so that its table of words stays in the cache.
 
 The convolution is linear in the embeddings. So one product gives each distinct word's share of the output at each slot
 of the window, and each entity's positions fold into one small table. A token's output is the sum of those rows.
@@ -18,7 +18,7 @@ _RUN = run_of(BLOCK)
 
 @compiled(nogil=True)
 def distinct_words(words: np.ndarray, vocabulary: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct words, PAD first, and each token's row among them."""
+    """Return the distinct words, PAD first, and each token's row among them."""
     row_of = np.full(vocabulary, -1, np.int32)
     distinct = np.empty(len(words) + 1, np.int64)
     rows = np.empty(len(words), np.int32)
@@ -33,7 +33,7 @@ def distinct_words(words: np.ndarray, vocabulary: int) -> tuple[np.ndarray, np.n
 
 @compiled(nogil=True)
 def position_patterns(positions: np.ndarray, window: int) -> np.ndarray:
-    """For the window that starts at each token: its first position, then a bit for each step up from it."""
+    """Return a code for the window at each token, made of its first position and a bit for each step up from it."""
     codes = positions.astype(np.int32)
     for slot in range(1, window):
         for first in range(len(codes) - window + 1):
@@ -56,6 +56,7 @@ def pool(
     pooled: np.ndarray,  # (segments, BLOCK)
     winners: np.ndarray,
 ) -> None:
+    """Write each segment's maximum for one block of filters to `pooled`, and the window that gave it to `winners`."""
     window = len(slots)
     by_word = aligned_empty(len(vectors) * window * BLOCK)
     _project(vectors, on_words, by_word)
@@ -74,7 +75,7 @@ def pool(
 
 @compiled(nogil=True)
 def _project(vectors: np.ndarray, weights: np.ndarray, by_word: np.ndarray) -> None:
-    """`vectors` times `weights`, four words at a time."""
+    """Multiply `vectors` by `weights` into `by_word`, four words at a time."""
     count, (window, size, _) = len(vectors), weights.shape
     for a in range(0, count, 4):
         b, c, d = min(a + 1, count - 1), min(a + 2, count - 1), min(a + 3, count - 1)

@@ -1,4 +1,4 @@
-"""A run of floats that numba keeps in vector registers.
+"""Give numba SIMD operations on a run, which is a row of floats kept in vector registers.
 
 The kernels' inner loops are a few registers long. Left to vectorise them itself, the compiler spends more on overlap
 checks and remainders than on the arithmetic. LLVM splits these vectors to fit whichever processor it compiles for.
@@ -20,13 +20,13 @@ _REGISTER = ir.VectorType(ir.FloatType(), _LANES)
 
 
 def run_of(floats: int) -> tuple[int, ...]:
-    """The length of a run, for `load` and `spread`. It is a tuple because numba compiles for each length of one."""
+    """Return a run's length for `load` and `spread`, as a tuple, since numba compiles anew for each length of tuple."""
     return (0,) * (floats // _LANES)
 
 
 @njit(inline="always")
 def aligned_empty(floats: int) -> np.ndarray:
-    """A register that straddles two cache lines takes twice as long to load."""
+    """Return an array that starts on a cache line, since a register that straddles two takes twice as long to load."""
     spare = np.empty(floats + _LANES, np.float32)
     skip = -np.int64(spare.ctypes.data // 4) % _LANES
     return spare[skip : skip + floats]
@@ -79,7 +79,7 @@ def store(_: Any, array: Any, at: Any, run: Any) -> Any:
 
 @intrinsic
 def spread(_: Any, value: Any, length: Any) -> Any:
-    """One float32 in every lane. An int32 keeps its bits, for `where_greater` and `store` to carry."""
+    """Broadcast a float32 to every lane. An int32 keeps its bits, for `where_greater` and `store` to carry."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         bits = builder.bitcast(arguments[0], ir.FloatType())
@@ -97,7 +97,7 @@ def add(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c."""
+    """Return a * b + c."""
 
     def operation(builder: Any, *operands: Any) -> Any:
         kind = ir.FunctionType(_REGISTER, [_REGISTER] * 3)
@@ -108,6 +108,8 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 @intrinsic
 def where_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """Return `then` in the lanes where a > b, and `otherwise` in the rest."""
+
     def operation(builder: Any, a: Any, b: Any, *choices: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", a, b), *choices)
 

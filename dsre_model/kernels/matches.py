@@ -1,4 +1,4 @@
-"""`selectors.matches_of` for the CPU: only the products that are asked for, and not every sentence with every class."""
+"""Compute `selectors.matches_of` on the CPU, with only the products of sentence and class that are asked for."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ from dsre_model.kernels.compiled import compiled
 
 
 class Matches(torch.autograd.Function):
+    """Computes the dot product of sentence `rows[i]` with relation `classes[i]` for each i, and its gradients."""
+
     @staticmethod
     def forward(ctx: Any, sentences: Tensor, relations: Tensor, rows: Tensor, classes: Tensor) -> Tensor:
         ctx.save_for_backward(sentences, relations, rows, classes)

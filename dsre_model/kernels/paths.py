@@ -1,4 +1,4 @@
-"""The paths between a pair's two entities. No path uses a fact between those two, in either direction."""
+"""Find the KB paths between a pair's entities. No path of several hops uses a fact between those two."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ _MAX_DEGREE = 300  # paths of three hops skip entities with more edges: paths th
 
 @compiled(nogil=True)
 def volumes(offsets: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """How many edges a search from each entity goes through."""
+    """Return how many edges a search from each entity would visit, so that a search can start at the cheaper one."""
     found = np.zeros(len(offsets) - 1, np.int64)
     for entity in range(len(found)):
         for target in targets[offsets[entity] : offsets[entity + 1]]:
@@ -31,7 +31,7 @@ def find_paths(
     tails: np.ndarray,
     hops: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each pair and each kind of path from its head to its tail: the pair, the kind and the paths' weight.
+    """Return the pair, the kind and the total weight, for each kind of path from each pair's head to its tail.
 
     A path of one hop is a fact of the pair itself, which the caller must hide.
     """

@@ -1,4 +1,4 @@
-"""One of the papers' networks as a learner, trained by stochastic gradient descent."""
+"""Train one of the papers' networks by stochastic gradient descent, and score with it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -31,12 +31,15 @@ from dsre_model.training.trainer import ParameterGroup, Trainer, scheduled_adamw
 
 
 class PaperLearner:
+    """Implements `Learner` for one of the papers' networks."""
+
     def __init__(self, relations: Sequence[str], settings: PaperSettings, embeddings: np.ndarray) -> None:
         self.classes, self.settings, self.device = [NA, *relations], settings, choose_device(settings.device)
         with seeded(settings.seed, self.device):
             self.network = Network(torch.from_numpy(embeddings), len(self.classes), settings).to(self.device)
 
     def examples(self, bags: pa.Table) -> Examples:
+        """Return the bags as training examples, for joint or separated extraction as the settings say."""
         is_joint = self.settings.extraction == "joint"
         return Examples.labelled(self.network.pack(bags), bags["relations"], self.classes, is_joint)
 
@@ -110,6 +113,7 @@ class PaperLearner:
         return self.settings.attention_scale * self._apply(self.network.matches, bags)
 
     def _apply(self, function: Callable[[Batch], Tensor], bags: pa.Table) -> np.ndarray:
+        """Return what `function` gives for all the bags, a batch at a time."""
         examples = Examples.unlabelled(self.network.pack(bags))
         with repeatable(self.settings, self.device):
             return score_in_batches(

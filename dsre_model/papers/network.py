@@ -1,4 +1,4 @@
-"""The network: an encoder, a selector and a loss."""
+"""Define the papers' network in plain torch."""
 
 import pyarrow as pa
 import torch
@@ -15,11 +15,13 @@ _INITIAL_RANGE = 0.09  # the relation embeddings start uniform within plus or mi
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
-    """Dropout. torch's own draws its mask several times slower on the CPU."""
+    """Apply inverted dropout. On the CPU this is over twice as fast as torch's, which draws its mask slowly."""
     return values * torch.rand_like(values).ge_(rate).div_(1 - rate)
 
 
 class Network(nn.Module):
+    """Joins an encoder, a selector and a loss, with an embedding W[c] and a bias for each class."""
+
     def __init__(self, word_vectors: Tensor, classes: int, settings: PaperSettings) -> None:
         super().__init__()
         self.settings, self.vocabulary = settings, len(word_vectors)
@@ -33,7 +35,7 @@ class Network(nn.Module):
         return PackedBags(bags, self.vocabulary, self.settings.window, self.bias.device)
 
     def loss(self, batch: Batch) -> Tensor:
-        """The mean over the batch's bags, and the penalties."""
+        """Return the mean loss over the batch's bags, plus the penalties."""
         settings, bag_ranges = self.settings, batch.bag_ranges
         sentences = self.encoder(batch.sentences)  # (mentions, size)
         matches = sentences.new_zeros(len(bag_ranges.indices))
@@ -52,13 +54,13 @@ class Network(nn.Module):
         return loss
 
     def matches(self, batch: Batch) -> Tensor:
-        """W[c]·s: (mentions, classes)."""
+        """Return each sentence's match W[c]·s with each class, as (mentions, classes)."""
         return self.encoder(batch.sentences) @ self.relations.T
 
     def score(self, batch: Batch) -> Tensor:
-        """(bags, classes), attending with each class in turn.
+        """Return the scores, as (bags, classes), attending with each class in turn.
 
-        F is linear in the bag's vector, so weighing the sentences' scores gives the same with less work.
+        A score is linear in the bag's vector, so weighing the sentences' scores gives the same result with less work.
         """
         bag_ranges, finish = batch.bag_ranges, self.criterion.probabilities
         matches = self.matches(batch)

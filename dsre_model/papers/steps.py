@@ -1,4 +1,4 @@
-"""One update of the weights."""
+"""Take fused SGD steps, directly or by replaying a CUDA graph. A transformer uses `training.trainer` instead."""
 
 import math
 
@@ -14,6 +14,8 @@ _SHAPE_GROWTH = 1.25
 
 
 class Step:
+    """Takes one SGD step at `rate` for each call, and returns the loss."""
+
     def __init__(self, network: Network, examples: Examples) -> None:
         self.network, self.examples = network, examples
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
@@ -25,13 +27,13 @@ class Step:
         return self.update(chosen, sizes)
 
     def update(self, chosen: Tensor, sizes: Sizes) -> Tensor:
-        """Return the loss. On the CPU the word vectors' gradient is sparse, so only the batch's rows are touched."""
+        """Update the weights and return the loss. On the CPU, only the batch's word vectors are touched."""
         loss = self.network.loss(self.examples.batch(chosen, sizes))
         gradients = torch.autograd.grad(loss, self.parameters, -self.rate, materialize_grads=True)
         with torch.no_grad():
             for parameter, gradient in zip(self.parameters, gradients, strict=True):
                 if gradient.is_sparse and uses_kernels(gradient):
-                    from dsre_model.kernels.backward import add_rows  # several times faster than add_
+                    from dsre_model.kernels.backward import add_rows  # over twice as fast as add_
 
                     add_rows(parameter.numpy(), gradient._indices()[0].numpy(), gradient._values().numpy())
                 else:
@@ -40,9 +42,9 @@ class Step:
 
 
 class ReplayedStep(Step):
-    """On a GPU, launching a step's few hundred small kernels takes longer than running them.
+    """Replays the step as a CUDA graph, since launching its few hundred small kernels takes longer than running them.
 
-    So a step is recorded as a CUDA graph, once for each of a few shapes, and batches are filled up to those shapes.
+    A graph is recorded once for each of a few shapes, and batches are padded to those shapes.
     """
 
     def __init__(self, network: Network, examples: Examples) -> None:

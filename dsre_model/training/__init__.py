@@ -1,0 +1,1 @@
+"""The learners share this training loop, with its batching, optimisers and checkpoints."""

@@ -1,4 +1,4 @@
-"""Training any learner, with the epoch chosen on validation, and going on after an interruption."""
+"""Train any learner, choose its best epoch on validation, and resume after an interruption."""
 
 import json
 import math
@@ -20,54 +20,61 @@ from dsre_model.training.states import State, merge_states, sub_state
 
 @dataclass
 class TrainingState:
-    """What a learner trains on, and where its training stands."""
+    """Holds what a learner trains on, and how far its training has come."""
 
     bags: pa.Table
-    rng: np.random.Generator  # all its draws come from here
+    rng: np.random.Generator  # the source of all the training's randomness
     progress: Progress = field(default_factory=lambda: Progress("training", math.inf))  # in epochs
-    kb: pa.Table | None = None  # facts
+    kb: pa.Table | None = None  # a table of facts
     held_out: pa.Table | None = None  # pairs whose facts must reach no feature
     start_epoch: int = 0  # the number of epochs finished before an interruption
     optimiser_state: State = field(default_factory=dict)  # what the learner needs to resume, besides its weights
 
 
 class Learner(Protocol):
+    """This is what each kind of model implements, so that `Model` can train it, score with it and save it."""
+
     settings: Any
 
     def epochs(self, training: TrainingState) -> Iterator[tuple[float, int]]:
-        """Train, and after each epoch give its loss and the mentions seen."""
+        """Train, and after each epoch yield its loss and the number of mentions encoded."""
 
     def score_bags(self, bags: pa.Table) -> np.ndarray:
-        """(bags, relations), without NA."""
+        """Return the scores, as (bags, relations), without NA."""
 
     def score_sentences(self, bags: pa.Table) -> np.ndarray:
-        """(mentions, relations): each sentence's score on its own, with nothing else known of its entities."""
+        """Return each sentence's scores, as (mentions, relations), with nothing else known of its entities."""
 
     def match_sentences(self, bags: pa.Table) -> np.ndarray:
-        """(mentions, relations), on the scale of attention's logits."""
+        """Return each sentence's attention logits, or scores on their scale, as (mentions, relations)."""
 
     def state(self) -> State:
-        """The weights, as arrays that training will not change."""
+        """Return the weights, as arrays that further training will not change."""
 
-    def load_state(self, state: Mapping[str, np.ndarray]) -> None: ...
+    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        """Restore the weights that `state` returned."""
 
 
 @dataclass(frozen=True)
 class Epoch:
+    """Records one epoch's loss, validation metrics and speed."""
+
     loss: float
     val_auc: float | None
     val_max_f1: float | None
-    mentions: int  # those really encoded
+    mentions: int  # how many were encoded, with repeats
     seconds: float  # with batching and updates, without validation
 
 
 @dataclass(frozen=True)
 class History:
+    """Lists the epochs of a training so far."""
+
     epochs: list[Epoch]
 
     @property
     def best_epoch(self) -> int:
-        """Counted from 1. Of equal ones, or without validation, the last."""
+        """Return the epoch, counted from 1, with the highest validation AUC. Ties, or no validation, give the last."""
         return max((epoch.val_auc or 0, number) for number, epoch in enumerate(self.epochs, 1))[1]
 
 
@@ -78,7 +85,10 @@ def train(
     checkpoint: Path | None,
     on_epoch: Callable[[History], object] = lambda history: None,
 ) -> History:
-    """Leave the learner at its best epoch. `checkpoint` is a file for this training alone, written after each epoch."""
+    """Train the learner, and leave it with the weights of its best epoch.
+
+    `checkpoint` is a file for this training alone. It is written after each epoch, and resumed from if it exists.
+    """
     history, progress, best = History([]), training.progress, State()
     if checkpoint and checkpoint.exists():
         best = _resume(checkpoint, learner, training, history)
@@ -121,7 +131,7 @@ def _save(checkpoint: Path, arrays: State, training: TrainingState, history: His
 
 
 def _resume(checkpoint: Path, learner: Learner, training: TrainingState, history: History) -> State:
-    """Return the best weights so far."""
+    """Restore the learner, the training state and the history from a checkpoint, and return the best weights so far."""
     from safetensors.numpy import load_file
 
     arrays = load_file(checkpoint)

@@ -1,4 +1,4 @@
-"""Going through bags with a network: shuffled to train, and a bounded number of tokens at a time to score."""
+"""Pass bags through a network, in shuffled batches to train and in batches of bounded size to score."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -21,13 +21,14 @@ _TOKENS_PER_BATCH = {"cpu": 100_000, "cuda": 500_000}
 
 
 def repeatable(settings: NetworkSettings, device: torch.device) -> AbstractContextManager[None]:
-    """Other encoders than ours keep torch's own threads."""
+    """Return a context in which results repeat. On the CPU, encoders other than the CNNs keep torch's threads."""
     if device.type == "cuda":
         return deterministic_cuda()
     return deterministic_threads() if settings.encoder in ("pcnn", "cnn") else nullcontext()
 
 
 def sampled_bags(training: TrainingState, settings: NetworkSettings) -> pa.Table:
+    """Return the training bags for one epoch, each with at most `max_sentences` mentions if that is set."""
     return (
         draw_mentions(training.bags, settings.max_sentences, training.rng) if settings.max_sentences else training.bags
     )
@@ -36,7 +37,7 @@ def sampled_bags(training: TrainingState, settings: NetworkSettings) -> pa.Table
 def shuffled_batches(
     examples: Examples, settings: NetworkSettings, rng: np.random.Generator, rows: np.ndarray | None = None
 ) -> Iterator[tuple[Tensor, Sizes]]:
-    """One epoch. Batches are evened out, since a last batch of a few bags would take a wild step."""
+    """Yield one epoch's batches. Their sizes are evened out, since a last batch of a few bags takes a noisy step."""
     rows = np.arange(len(examples)) if rows is None else rows
     passes, steps = _epoch_shape(len(rows), settings)
     for _ in range(passes):
@@ -48,7 +49,7 @@ def steps_per_epoch(examples: int, settings: NetworkSettings) -> int:
 
 
 def _epoch_shape(examples: int, settings: NetworkSettings) -> tuple[int, int]:
-    """The passes over the data in an epoch, and the steps in a pass."""
+    """Return the number of passes over the data in an epoch, and the number of steps in a pass."""
     steps = math.ceil(examples / settings.batch_size)
     return max(1, math.ceil(settings.min_steps_per_epoch / steps)), steps
 
@@ -56,7 +57,7 @@ def _epoch_shape(examples: int, settings: NetworkSettings) -> tuple[int, int]:
 def score_in_batches(
     network: nn.Module, score: Callable[[Tensor, Sizes], Tensor], examples: Examples, rows: np.ndarray
 ) -> np.ndarray:
-    """What `score` gives for these of the examples, end to end, without NA's column."""
+    """Return what `score` gives for the examples in `rows`, concatenated and without NA's column."""
     batch_of_bag = examples.packed.bag_tokens[rows].cumsum() // _TOKENS_PER_BATCH[examples.packed.device.type]
     bounds = np.append(np.unique(batch_of_bag, return_index=True)[1], len(rows))
     network.eval()  # and so it stays, since another thread may be scoring too
@@ -65,6 +66,7 @@ def score_in_batches(
 
 
 def weights_of(network: nn.Module) -> State:
+    """Return a copy of the network's state dict, as numpy arrays."""
     return {name: weights.to("cpu", copy=True).numpy() for name, weights in network.state_dict().items()}
 
 

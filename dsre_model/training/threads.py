@@ -1,4 +1,4 @@
-"""Using the CPU's cores in a way that gives the same result with any number of them.
+"""Use the CPU's cores in a way that gives the same result with any number of them.
 
 torch's own threads change the order of its sums, and spin when another job wants their core. So torch gets one thread,
 and the heavy work is cut into pieces that don't depend on the cores, for plain threads to take.
@@ -20,7 +20,7 @@ _own = threading.local()
 
 @contextmanager
 def deterministic_threads() -> Iterator[None]:
-    """Hand the threads that torch may use to `parallel_map`."""
+    """Limit torch to one thread inside the block, and give the threads that it had to `parallel_map`."""
     threads = torch.get_num_threads()
     if threads == 1:
         yield
@@ -36,7 +36,10 @@ def deterministic_threads() -> Iterator[None]:
 
 
 def parallel_map(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
-    """The caller takes pieces too, so a helper that gets no core holds nothing up."""
+    """Return `work` of each piece, in order, computed in parallel when inside `deterministic_threads`.
+
+    The calling thread takes pieces too, so a helper thread that gets no core delays nothing.
+    """
     helpers = getattr(_own, "helpers", None)
     if not helpers or len(pieces) == 1:
         return list(map(work, pieces))

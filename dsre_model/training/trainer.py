@@ -1,4 +1,4 @@
-"""The trainer on `torch.optim`, for the fusion model and for a paper's network with a transformer."""
+"""Train with `torch.optim`. The fusion model uses this, and so does a paper's network with a transformer."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -14,7 +14,7 @@ from dsre_model.training.states import State, merge_states, sub_state
 
 AnyNetwork = TypeVar("AnyNetwork", bound=nn.Module)
 
-# These came with the `dsre` model's defaults, and none was measured on its own.
+# These came with the `dsre` model's defaults, and no measurement of any one is recorded.
 _BETAS = (0.9, 0.99)  # the second is below torch's 0.999, whose memory of 1,000 steps outlasts a small training
 _WARM_UP_STEPS = 50  # the rate rises linearly while Adam's moments rest on few gradients
 _DECAY_SLOPE, _DECAY_INTERCEPT = 2, 2.1  # this line leaves the peak rate at 55% of the steps, and ends at a tenth of it

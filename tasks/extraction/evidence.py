@@ -1,4 +1,4 @@
-"""From mentions to scored facts with their evidence, the same for extraction, serving and the report."""
+"""Turn mentions into scored facts with their evidence, in the same way for extraction, serving and the report."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -16,7 +16,7 @@ NO_CANDIDATES = pl.DataFrame(EXTRACTED.empty_table()).drop("in_kb")  # with the 
 
 
 class Bags:
-    """Neighbouring mentions that agree in the columns `by` form a bag."""
+    """Groups mentions into bags for a model. Consecutive mentions that agree in the columns `by` form a bag."""
 
     def __init__(self, model: Model, mentions: pl.DataFrame, by: list[str] = PAIR) -> None:
         self.model, self.mentions = model, mentions
@@ -26,14 +26,14 @@ class Bags:
         self.table = model.featuriser.bags(inputs.to_arrow(), self.sizes)
 
     def confident_facts(self, min_confidence: float, evidence: int) -> pl.DataFrame:
-        """Of a model with no calibration, all."""
+        """Return the candidate facts that reach `min_confidence`, or all of them if the model has no calibration."""
         scores, calibration = self.model.score_bags(self.table), self.model.calibration
         kept = self.model.confidences(scores) >= min_confidence if calibration else np.ones(scores.shape, bool)
         rows, columns = np.nonzero(kept)
         return self.facts(scores, rows, columns, evidence)
 
     def facts(self, scores: np.ndarray, rows: np.ndarray, columns: np.ndarray, evidence: int) -> pl.DataFrame:
-        """One for each of these bags and relations, with up to so many sentences."""
+        """Return a fact for bag `rows[i]` and relation `columns[i]`, for each i, with up to `evidence` sentences."""
         chosen, calibration, firsts = scores[rows, columns], self.model.calibration, self.mentions[self.starts[rows]]
         return firsts.select(
             "head_id",
@@ -48,6 +48,7 @@ class Bags:
         )
 
     def _evidence(self, rows: np.ndarray, columns: np.ndarray, most: int) -> pa.Array:
+        """Return up to `most` sentences for each fact, by falling attention weight."""
         sizes = self.sizes[rows]
         owners, weights = np.repeat(np.arange(len(rows)), sizes), np.ones(sizes.sum(), np.float32)
         if most and (several := sizes > 1).any():
@@ -62,7 +63,7 @@ class Bags:
 
 
 def kept_model(folder: Path) -> Model:
-    """A process keeps it for its next job. Whoever asks for the job has vouched for any code in it."""
+    """Load a model, and cache it for this process's next job. The caller must have vouched for any code in it."""
     return _loaded(folder, str(folder_digests(folder)))
 
 

@@ -1,4 +1,4 @@
-"""With all-MiniLM-L6-v2, which is downloaded on first use. Most tests keep one of its six layers."""
+"""Test the transformer encoder with one of the six layers of all-MiniLM-L6-v2, which is downloaded on first use."""
 
 import shutil
 from dataclasses import replace
