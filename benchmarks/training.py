@@ -52,12 +52,12 @@ class Data(NamedTuple):
 
 
 def relative_error(data: Data, settings: PaperSettings) -> float:
-    """The largest, among one batch's loss and gradients."""
+    """Return the largest relative error of one batch's loss and gradients, against plain torch on the CPU."""
 
     def loss_and_gradients(device: str) -> list[torch.Tensor]:
         learner = data.model(replace(settings, device=device, dropout=0)).learner
         examples = learner.examples(data.train.take(np.linspace(0, len(data.train) - 1, 160, dtype=int)))
-        loss = learner.network.loss(examples.batch(*next(examples.cut(np.arange(160), np.array([0, 160])))))
+        loss = learner.network.loss(examples.batch(*next(examples.partition(np.arange(160), np.array([0, 160])))))
         return [t.detach().to_dense().cpu() for t in (loss, *torch.autograd.grad(loss, learner.network.parameters()))]
 
     with plain_torch():
@@ -67,7 +67,7 @@ def relative_error(data: Data, settings: PaperSettings) -> float:
 
 
 def timed_auc(model: Model, bags: pa.Table) -> tuple[float, float]:
-    """The seconds that scoring and the AUC take, and the AUC."""
+    """Return the seconds that scoring and computing the AUC take, and the AUC."""
     started, facts = time.perf_counter(), facts_of(bags)
     auc = Curve.of(model.score_bags(bags), correct_candidates(bags, model.relations, facts), len(facts)).auc()
     return time.perf_counter() - started, auc

@@ -1,4 +1,4 @@
-"""What defines a network and its training. Equation numbers are Ye and Luo's."""
+"""Define the settings and presets of the networks. Equation numbers are Ye and Luo's."""
 
 import math
 import re
@@ -15,6 +15,7 @@ PARTS = {
 
 
 def require(condition: bool, message: str) -> None:
+    """Raise a ValueError with this message unless the condition holds."""
     if not condition:
         raise ValueError(message)
 
@@ -50,14 +51,14 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings(Settings):
-    """What the papers' networks and our own have in common."""
+    """These settings are common to the papers' networks and the fusion model."""
 
     encoder: str = "pcnn"
     filters: int = 230
     window: int = 3
     position_size: int = 5
     transformer: str = "sentence-transformers/all-MiniLM-L6-v2"  # a name on Hugging Face, or a folder
-    transformer_rate: float = 1e-4  # AdamW's, whatever trains the rest
+    transformer_rate: float = 1e-4  # the transformer is tuned by AdamW, whichever optimiser trains the rest
     bfloat16: bool = False  # for the transformer; faster only on hardware that has it
     selector: str = "att"
     attention_scale: float = 1.0  # a; the printed 0.5 only undoes a dropout that is not scaled
@@ -71,7 +72,7 @@ class NetworkSettings(Settings):
 
     epochs: int = 15
     batch_size: int = 160  # in bags
-    max_sentences: int = 0  # drawn from each bag for each epoch; 0 stands for all
+    max_sentences: int = 0  # how many are sampled from each bag in each epoch; 0 stands for all
     min_steps_per_epoch: int = 300  # small data is passed over several times an epoch, or it would not converge
     device: Device = "auto"
 
@@ -108,7 +109,7 @@ class NetworkSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class PaperSettings(NetworkSettings):
-    """The papers' networks."""
+    """These settings define one of the papers' networks and its training by SGD."""
 
     kind: ClassVar[str] = "paper"
 
@@ -127,13 +128,13 @@ class PaperSettings(NetworkSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class FusionSettings(NetworkSettings):
-    """Our own model. Its defaults were chosen on wikifb's validation split and a fold of its train."""
+    """These settings define the fusion model, whose defaults were chosen on wikifb's validation and part of train."""
 
     kind: ClassVar[str] = "fusion"
     rate_name: ClassVar[str] = "adamw_rate"
 
     filters: int = 128
-    dropout: float = 0.2
+    dropout: float = 0.2  # on the sentence vectors and the hidden layers
     loss: str = "logistic"
     epochs: int = 8
     batch_size: int = 192
@@ -141,9 +142,9 @@ class FusionSettings(NetworkSettings):
     min_steps_per_epoch: int = 100
 
     members: int = 4  # with more than one, each leaves out a fold of the pairs
-    hidden_size: int = 256
+    hidden_size: int = 256  # of the MLP that corrects attention's scores
     adamw_rate: float = 3e-3  # not `learning_rate`, so that a value meant for SGD never reaches it
-    weight_decay: float = 0.3
+    weight_decay: float = 0.3  # AdamW's, on matrices only
 
     reads_text: bool = True
     reads_types: bool = True

@@ -1,4 +1,4 @@
-"""`cnn.encode` for the CPU, without ever storing a tokens-by-filters array."""
+"""Compute `cnn.encode` on the CPU, without ever storing a tokens-by-filters array."""
 
 from functools import cache
 from typing import Any
@@ -12,13 +12,14 @@ from dsre_model.batches import Sentences
 from dsre_model.features.words import MAX_DISTANCE
 from dsre_model.kernels.backward import INPUTS, sum_by_word, unpool
 from dsre_model.kernels.forward import BLOCK, distinct_words, pool, position_patterns
-from dsre_model.training.threads import side_by_side
+from dsre_model.training.threads import parallel_map
 
 _POSITIONS = 2 * MAX_DISTANCE + 1
 _SHARES = 8  # runs of sentences, each with gradients of its own, so that any number of threads adds up in one order
 
 
 def encode(sentences: Sentences, words: Tensor, heads: Tensor, tails: Tensor, filters: Tensor, bias: Tensor) -> Tensor:
+    """Return what `cnn.encode` returns. The gradient of `words` is sparse."""
     return _Encode.apply(sentences, words, heads, tails, filters, bias)
 
 
@@ -49,7 +50,7 @@ class _Encode(torch.autograd.Function):
             pool(*shared, *(table[block] for table in tables), pooled, winners[block])
             own[:] = np.tanh(pooled, out=pooled)[:, : own.shape[1]]  # torch's is several times slower on AMD processors
 
-        side_by_side(encode_block, range(len(by_input)))
+        parallel_map(encode_block, range(len(by_input)))
         output = torch.from_numpy(encoded.reshape(len(starts), -1))
         ctx.save_for_backward(vectors, heads, tails, filters, output)
         ctx.rest = (distinct, (rows, *positions, starts, ends), winners, words.shape)
@@ -76,7 +77,7 @@ class _Encode(torch.autograd.Function):
         shapes = (tables[1].shape, tables[2].shape, weights.shape, (len(filters),))
         sums = [torch.zeros(_SHARES, *shape) for shape in shapes]
         own = list(zip(*(tensor.numpy() for tensor in sums), strict=True))
-        side_by_side(lambda share: unpool(*shared, bounds[share], bounds[share + 1], *own[share]), range(_SHARES))
+        parallel_map(lambda share: unpool(*shared, bounds[share], bounds[share + 1], *own[share]), range(_SHARES))
 
         to_words = torch.zeros_like(tables[0])
         if ctx.needs_input_grad[1]:
@@ -94,13 +95,14 @@ class _Encode(torch.autograd.Function):
 
 
 def _in_blocks(by_filter: Tensor) -> Tensor:
+    """Pad the first axis to whole blocks of filters, and reshape it to (blocks, BLOCK)."""
     padding = (0, 0) * (by_filter.dim() - 1) + (0, -len(by_filter) % BLOCK)
     return functional.pad(by_filter, padding).unflatten(0, (-1, BLOCK))
 
 
 @cache
 def _windows(window: int) -> Tensor:
-    """Every window of positions, by its pattern. From token to token, a position stays or goes up by 1."""
+    """Return the positions in the window of each pattern. From token to token, a position stays or goes up by 1."""
     steps = (torch.arange(2 ** (window - 1))[:, None] >> torch.arange(window - 2, -1, -1)) & 1
     patterns = torch.arange(_POSITIONS)[:, None, None] + functional.pad(steps.cumsum(1), (1, 0))
     return patterns.flatten(0, 1).clamp(max=_POSITIONS - 1)

@@ -1,4 +1,4 @@
-"""From mentions to scored facts with their evidence, the same for extraction, serving and the report."""
+"""Turn mentions into scored facts with their evidence, in the same way for extraction, serving and the report."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -16,29 +16,24 @@ NO_CANDIDATES = pl.DataFrame(EXTRACTED.empty_table()).drop("in_kb")  # with the 
 
 
 class Bags:
-    """Neighbouring mentions that agree in the columns `by` form a bag."""
+    """Groups mentions into bags for a model. Consecutive mentions that agree in the columns `by` form a bag."""
 
     def __init__(self, model: Model, mentions: pl.DataFrame, by: list[str] = PAIR) -> None:
         self.model, self.mentions = model, mentions
-        numbers = mentions.select(pl.struct(by).rle_id()).to_series()
-        self.sizes = np.bincount(numbers.to_numpy())
+        self.sizes = np.bincount(mentions.select(pl.struct(by).rle_id()).to_series().to_numpy())
         self.starts = offsets_of(self.sizes)[:-1]
-        # The featuriser pools and sorts by ids, so for it a bag's number stands in for its head.
-        numbered = mentions.select(
-            "tail_id", "tokens", *SPAN_COLUMNS, *TYPE_COLUMNS, head_id=numbers.cast(pl.String).str.zfill(10)
-        )
-        heads = mentions["head_id"].gather(self.starts).to_arrow().cast(pa.string())
-        self.table = model.featuriser.bags(numbered.to_arrow()).set_column(0, "head_id", heads)
+        inputs = mentions.select(*PAIR, "tokens", *SPAN_COLUMNS, *TYPE_COLUMNS)
+        self.table = model.featuriser.bags(inputs.to_arrow(), self.sizes)
 
     def confident_facts(self, min_confidence: float, evidence: int) -> pl.DataFrame:
-        """Of a model with no calibration, all."""
+        """Return the candidate facts that reach `min_confidence`, or all of them if the model has no calibration."""
         scores, calibration = self.model.score_bags(self.table), self.model.calibration
         kept = self.model.confidences(scores) >= min_confidence if calibration else np.ones(scores.shape, bool)
         rows, columns = np.nonzero(kept)
         return self.facts(scores, rows, columns, evidence)
 
     def facts(self, scores: np.ndarray, rows: np.ndarray, columns: np.ndarray, evidence: int) -> pl.DataFrame:
-        """One for each of these bags and relations, with up to so many sentences."""
+        """Return a fact for bag `rows[i]` and relation `columns[i]`, for each i, with up to `evidence` sentences."""
         chosen, calibration, firsts = scores[rows, columns], self.model.calibration, self.mentions[self.starts[rows]]
         return firsts.select(
             "head_id",
@@ -53,11 +48,12 @@ class Bags:
         )
 
     def _evidence(self, rows: np.ndarray, columns: np.ndarray, most: int) -> pa.Array:
+        """Return up to `most` sentences for each fact, by falling attention weight."""
         sizes = self.sizes[rows]
         owners, weights = np.repeat(np.arange(len(rows)), sizes), np.ones(sizes.sum(), np.float32)
         if most and (several := sizes > 1).any():
-            bags, places = np.unique(rows[several], return_inverse=True)
-            theirs = concatenated_ranges(offsets_of(self.sizes[bags])[places], sizes[several])
+            bags, indices = np.unique(rows[several], return_inverse=True)
+            theirs = concatenated_ranges(offsets_of(self.sizes[bags])[indices], sizes[several])
             attention = self.model.weigh_sentences(self.table.take(bags))
             weights[several[owners]] = attention[theirs, columns[several].repeat(sizes[several])]
         counts = sizes.clip(max=most)
@@ -67,7 +63,7 @@ class Bags:
 
 
 def kept_model(folder: Path) -> Model:
-    """A process keeps it for its next job. Whoever asks for the job has vouched for any code in it."""
+    """Load a model, and cache it for this process's next job. The caller must have vouched for any code in it."""
     return _loaded(folder, str(folder_digests(folder)))
 
 

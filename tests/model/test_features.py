@@ -22,8 +22,8 @@ def test_features_by_hand():
 
 
 def test_a_joined_name_without_a_vector_falls_back_to_its_words():
-    joined = bags(mention(["mira_voss", "left", "tarnow_bay", "_"], (0, 1), (2, 3)))
-    assert joined == bags(mention(["mira", "voss", "left", "tarnow_bay", "?"], (0, 2), (3, 4)))
+    merge_states = bags(mention(["mira_voss", "left", "tarnow_bay", "_"], (0, 1), (2, 3)))
+    assert merge_states == bags(mention(["mira", "voss", "left", "tarnow_bay", "?"], (0, 2), (3, 4)))
 
 
 def test_cased_vectors_are_looked_up_as_written():
@@ -63,3 +63,9 @@ def test_encoding_in_slices_changes_nothing(monkeypatch):
     whole = bags(*rows)
     monkeypatch.setattr("dsre_model.features.words.MENTIONS_AT_ONCE", 3)
     assert bags(*rows) == whole
+
+
+def test_given_sizes_group_consecutive_mentions_and_keep_their_order():
+    rows = [mention(["w1", "w2"], (0, 1), (1, 2), (head, "t")) for head in "bbba"]
+    bags = FEATURISER.bags(pa.Table.from_pylist(rows), sizes=np.array([2, 1, 1]))
+    assert [(bag["head_id"], len(bag["token_ids"])) for bag in bags.to_pylist()] == [("b", 2), ("b", 1), ("a", 1)]
