@@ -9,6 +9,7 @@ from typing import Any, get_args
 from dsre.flows.experiments import DEFAULT_SEEDS, choose_experiments, variants_of
 from dsre.flows.options import LastStage, Names, RunOptions
 from dsre.storage.datasets import fetch, files_in
+from dsre.storage.readers.freebase import is_dump
 from dsre.storage.readers.vectors import check_vectors_start
 from dsre.tasks.config.loading import DEFAULT_CONFIG, load_config
 from dsre.tasks.config.schema import Config
@@ -110,7 +111,10 @@ def _notes(config: Config, trainings: dict[str, Training]) -> list[str]:
     unused = unused_settings(config.train, trainings) if trainings else []
     of_vectors = {"max_vocabulary"} & config.preprocess.model_fields_set
     unused += sorted(config.preprocess.model_fields_set - of_vectors if config.data.vectors else of_vectors)
-    return [f"These settings have no effect on this run's models: {', '.join(unused)}."] if unused else []
+    of_freebase = sorted({"types", "name_language"} & config.kb.model_fields_set)
+    if of_freebase and not (config.data.kb and is_dump(config.data.kb, config.data.encodings("kb")["kb"])):
+        unused += of_freebase
+    return [f"These settings have no effect on this run: {', '.join(unused)}."] if unused else []
 
 
 def _prediction_files(predictions: Names) -> dict[str, Path]:

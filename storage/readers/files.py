@@ -2,6 +2,7 @@
 
 import glob
 import io
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -37,6 +38,8 @@ def find_files(entries: Sequence[str], base: Path, other_inputs: Sequence[Path] 
     others, in_workspace = {path.resolve() for path in other_inputs}, cache(_in_workspace)
 
     def belongs(path: Path) -> bool:
+        if path.is_symlink() and not path.exists():
+            raise _left_out(path, "is a link to nothing")
         return (
             path.is_file()
             and path.suffix != ".toml"
@@ -53,11 +56,26 @@ def find_files(entries: Sequence[str], base: Path, other_inputs: Sequence[Path] 
             pattern = glob.escape(str(typed)) if (base / typed).is_dir() else str(typed)
             matches = (glob.glob(each, root_dir=base, recursive=True) for each in (pattern, f"{pattern}/**"))  # noqa: PTH207
             names = sorted(name for name in chain(*matches) if belongs(base / name))
+            for folder in _searched_folders(pattern, base):
+                if not os.access(folder, os.R_OK | os.X_OK) and not in_workspace(folder.parent, base):
+                    raise _left_out(folder, "cannot be read")
         if not names:
             raise DsreError(f"No corpus file is found at {base / typed}.\nCorrect `corpus`: paths start from {base}.")
         for resolved, name in {(base / name).resolve(): Path(name).as_posix() for name in names}.items():
             found.setdefault(resolved, name)
     return {name: base / name for name in sorted(found.values())}
+
+
+def _searched_folders(pattern: str, base: Path) -> set[Path]:
+    """Return the folders that the pattern lists or matches. glob passes over those that it may not read."""
+    parts = Path(pattern).parts
+    first = next((at for at, part in enumerate(parts) if glob.escape(part) != part), len(parts))
+    prefixes = [*(Path(*parts[:end]) for end in range(first, len(parts) + 1)), Path(pattern, "**")]
+    return {base / name for each in prefixes for name in glob.glob(f"{each}/", root_dir=base, recursive=True)}  # noqa: PTH207
+
+
+def _left_out(path: Path, problem: str) -> DsreError:
+    return DsreError(f"{path} {problem}, so its text would be left out.\nMend it, or give a `corpus` without it.")
 
 
 def _in_workspace(folder: Path, base: Path) -> bool:

@@ -30,7 +30,9 @@ def load_config(path: Path, corpus: Sequence[str] | None = None) -> Config:
             table = _with_corpus(table, corpus)
         return Config.model_validate(table, context=path.absolute().parent)
     except OSError as error:
-        raise DsreError(f"{path} cannot be read: {error.strerror}.\nGive the path of a {DEFAULT_CONFIG}.") from error
+        culprit = Path(error.filename or path)  # it may be an input that the config names
+        remedy = f"Give the path of a {DEFAULT_CONFIG}" if culprit == path else "Check it and its folder"
+        raise DsreError(f"{culprit} cannot be read: {error.strerror}.\n{remedy}.") from error
     except UnicodeError as error:
         raise DsreError(f"{path} is not UTF-8 text.\nSave it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:

@@ -274,7 +274,8 @@ def test_a_registered_model_is_served_and_found_by_its_alias(first, up, mlflow, 
             assert (refusal.value.code, "does not hold both" in json.load(refusal.value)["message"]) == (400, True)
             example = json.loads(
                 Path(
-                    download_artifacts(f"runs:/{reported['run_id']}/model/input_example.json", tracking_uri=up.mlflow)
+                    download_artifacts(f"runs:/{reported['run_id']}/model", tracking_uri=up.mlflow),
+                    "input_example.json",
                 ).read_text()
             )
             assert len(api(f"http://127.0.0.1:{port}/invocations", {"dataframe_split": example})["predictions"]) == 9

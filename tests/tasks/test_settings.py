@@ -161,6 +161,7 @@ def test_mistakes_are_named(load, text, message):
         ('transformer = "some/bert"', "dsre", 'set encoder = "transformer"'),
         ('[train.bert]\npreset = "dsre"\ntransformer = "some/bert"', None, "`transformer` has no effect on bert"),
         ('[train.dsre]\nencoder = "transformer"\nwindow = [3, 5]', None, "`window` has no effect on dsre"),
+        ('models = "mintz"\n[train.mintz]\nfolds = 2', None, "`folds` has no effect on mintz"),
         ("[train.pcnn-att]\nna_weight = 0.5", None, 'set loss = "ranking"'),
     ],
 )
@@ -174,3 +175,16 @@ def test_a_setting_for_the_configs_other_models_is_only_noted(load, tmp_path):
     assert make_plan("full", tmp_path / "wiki" / "dsre.toml", RunOptions()).notes == []
     (note,) = make_plan("full", tmp_path / "wiki" / "dsre.toml", RunOptions(models="dsre")).notes
     assert note.endswith("learning_rate, bfloat16.")
+
+
+@pytest.mark.parametrize("corpus", ["news", "news/**/*.txt", "news/*/b.txt"])
+def test_a_part_of_the_corpus_that_cannot_be_read_is_not_passed_over(load, write, monkeypatch, corpus):
+    text, locked = f'[data]\nkb = "a.txt"\ncorpus = "{corpus}"', write("wiki/news/locked/b.txt", "").parent
+    with monkeypatch.context() as patches, pytest.raises(DsreError, match="news/locked cannot be read"):
+        patches.setattr("os.access", lambda path, _: path != locked)  # since root may read anything
+        load(text)
+    assert list(load(text)[0].data.corpus) == ["news/locked/b.txt"]
+    (locked.parent / "more").mkdir()
+    (locked.parent / "more" / "b.txt").symlink_to("gone")
+    with pytest.raises(DsreError, match="is a link to nothing"):
+        load(text)

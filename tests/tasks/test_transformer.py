@@ -15,7 +15,7 @@ from dsre.tasks.training.preprocess import _coverage, _from_transformer
 from dsre.tasks.training.pretrained import fetch_transformer
 from dsre_model.batches import Examples
 from dsre_model.encoders import transformer
-from dsre_model.errors import DownloadError, DsreError
+from dsre_model.errors import DsreError
 from dsre_model.features.words import embedding_table
 from dsre_model.model import Model
 from dsre_model.settings import FUSION_PRESETS, PAPER_PRESETS, PARTS, NetworkSettings
@@ -24,10 +24,7 @@ from dsre_model.settings import FUSION_PRESETS, PAPER_PRESETS, PARTS, NetworkSet
 @pytest.fixture(scope="module")
 def build(tmp_path_factory):
     folder = tmp_path_factory.mktemp("minilm")
-    try:
-        fetch_transformer(source=NetworkSettings().transformer, output=folder)
-    except DownloadError as error:  # any other failure to load is a fault
-        pytest.skip(f"needs Hugging Face: {error}")
+    fetch_transformer(source=NetworkSettings().transformer, output=folder)
     small = tmp_path_factory.mktemp("one-layer")
     transformer.pretrained("AutoModel", folder, num_hidden_layers=1).save_pretrained(small)
     transformer.pretrained("AutoTokenizer", folder).save_pretrained(small)
