@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.error import HTTPError
 
 import psutil
 
@@ -116,8 +117,14 @@ def outputs(result, names=None):
 def api(url, body=None, method=None):
     data = None if body is None else json.dumps(body).encode()
     request = urllib.request.Request(url, data, {"Content-Type": "application/json"}, method=method)
-    with urllib.request.urlopen(request, timeout=30) as response:
-        return json.loads(response.read() or "null")
+    for tries_left in reversed(range(10)):
+        try:
+            with urllib.request.urlopen(request, timeout=30) as response:
+                return json.loads(response.read() or "null")
+        except HTTPError as error:
+            if error.code != 503 or not tries_left:  # Prefect asks for a retry while its SQLite file is busy
+                raise
+            time.sleep(0.2)
 
 
 def artifacts(mlflow, run_id, folder=None):

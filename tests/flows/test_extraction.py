@@ -14,7 +14,6 @@ import polars as pl
 import psutil
 import pytest
 import spacy
-from mlflow.artifacts import download_artifacts
 from polars.testing import assert_frame_equal
 from stages import read_inputs
 from terminal import BIN, SCHEDULE, SMALL_MODELS, api, command, dsre_json, environment, until
@@ -272,12 +271,9 @@ def test_a_registered_model_is_served_and_found_by_its_alias(first, up, mlflow, 
             with pytest.raises(HTTPError) as refusal:
                 api(f"http://127.0.0.1:{port}/invocations", {"dataframe_records": [rows[0] | {"text": "Nobody."}]})
             assert (refusal.value.code, "does not hold both" in json.load(refusal.value)["message"]) == (400, True)
-            example = json.loads(
-                Path(
-                    download_artifacts(f"runs:/{reported['run_id']}/model", tracking_uri=up.mlflow),
-                    "input_example.json",
-                ).read_text()
-            )
+            download = f"mlflow artifacts download -u runs:/{reported['run_id']}/model -d {folder}/copy"
+            assert command(folder, download, **extra).returncode == 0
+            example = json.loads((folder / "copy" / "model" / "input_example.json").read_text())
             assert len(api(f"http://127.0.0.1:{port}/invocations", {"dataframe_split": example})["predictions"]) == 9
         finally:
             children = psutil.Process(server.pid).children(recursive=True)
