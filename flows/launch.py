@@ -98,4 +98,4 @@ def _call(command: str, options: Options) -> dict[str, Any]:
             ) from error
         if state.is_cancelled():
             raise KeyboardInterrupt
-        return state.result()
+        return state.result(_sync=True)  # else Prefect gives a coroutine in an event loop, such as a notebook's

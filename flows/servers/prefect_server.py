@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -86,8 +87,9 @@ def server_for_a_run(workspace: Workspace, meanwhile: Callable[[], object]) -> I
             try:
                 yield
             finally:
-                APILogWorker.drain_all(timeout=10)
-                EventsWorker.drain_all(timeout=10)
+                with ThreadPoolExecutor(1) as thread:  # in an event loop, such as a notebook's, these would not wait
+                    thread.submit(APILogWorker.drain_all, timeout=10).result()
+                    thread.submit(EventsWorker.drain_all, timeout=10).result()
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,26 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 
 from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler
-from prefect.runtime import flow_run
 
 from dsre_model.errors import DsreError
 from dsre_model.progress import log
+
+
+class _FlowRunHandler(APILogHandler):
+    """Sends lines to the flow run that made it, from any thread, such as one that passes on a worker's lines."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.context = copy_context()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # Without the run's context Prefect knows no server, and starts one that any web page could reach.
+        context = copy_context() if FlowRunContext.get() else self.context.copy()
+        context.run(super().emit, record)
 
 
 @contextmanager
@@ -17,14 +30,7 @@ def logs_to_prefect() -> Iterator[None]:
     """Show the lines that are logged in this block on the page of the current flow run."""
     for name in ("prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(name).addFilter(_is_not_a_mistakes_traceback)
-    handler, run_id = APILogHandler(), flow_run.id
-
-    def claim(record: logging.LogRecord) -> bool:
-        if not FlowRunContext.get():  # a worker's line, which a thread of ours passes on
-            record.flow_run_id = run_id
-        return True
-
-    handler.addFilter(claim)
+    handler = _FlowRunHandler()
     log.setLevel(log.level or logging.INFO)
     log.addHandler(handler)
     try:

@@ -1,7 +1,9 @@
 """The commands and deployments against real servers."""
 
 import re
+import sqlite3
 import time
+from contextlib import closing
 from pathlib import Path
 
 import polars as pl
@@ -180,3 +182,29 @@ def test_up_listens_on_loopback_only_and_runs_once(up):
     assert {c.raddr.ip for c in sockets if c.raddr} <= {"127.0.0.1"}
     assert {c.laddr.ip for c in sockets if c.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
     assert "already runs" in command(up.folder, "dsre up").stderr
+
+
+NOTEBOOK = """
+import asyncio
+from dsre.flows.launch import run
+
+async def cell():
+    return run(models="mintz")
+
+print(*asyncio.run(cell())["models"])
+"""
+
+
+def test_python_gets_its_result_inside_an_event_loop_as_in_a_notebook(folder):
+    (folder / "notebook.py").write_text(NOTEBOOK)
+    finished = command(folder, "python notebook.py")
+    assert finished.stdout.strip() == "mintz", finished.stderr
+    assert "never awaited" not in finished.stderr and "Traceback" not in finished.stderr
+
+
+def test_workers_lines_reach_the_runs_own_server_and_prefect_starts_no_unguarded_one(folder):
+    (folder / "dsre.toml").write_text((folder / "dsre.toml").read_text().replace("workers = 1", "workers = 2"))
+    dsre_json(folder, "train --models rank-ave,pcnn-att --epochs 1")
+    assert not (folder / ".prefect" / "prefect.db").exists()
+    with closing(sqlite3.connect(folder / "dsre-workspace" / "prefect" / "prefect.db")) as database:
+        assert len(database.execute("select 1 from log where message like '%epoch 1/1%'").fetchall()) == 2
