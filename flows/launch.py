@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from dsre.flows.experiments import choose_experiments
 from dsre.flows.options import COMMANDS, AnnotateOptions, ExtractOptions, LastStage, Options, RunOptions
-from dsre.flows.plan import check_stage, config_path, make_plan, training_options
+from dsre.flows.plan import check_stage, check_stage_options, config_path, make_plan, training_options
 from dsre.flows.request import config_for_model, make_request
 from dsre.flows.servers.prefect_server import server_for_a_run
 from dsre.storage.privacy import kept_private
@@ -34,6 +34,7 @@ def run(config: Place | None = None, *, stage: LastStage = "full", **options: An
     else:
         choose_trainings({}, **training_options(asked))
         choose_experiments(asked.experiments)
+        check_stage_options(stage, asked)
     return _call(stage, asked)
 
 

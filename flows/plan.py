@@ -59,6 +59,13 @@ def check_stage(stage: str) -> None:
         raise DsreError(f"There is no stage called {stage!r}.\nChoose from {', '.join(get_args(LastStage))}.")
 
 
+def check_stage_options(stage: str, options: RunOptions) -> None:
+    """Refuse an option that belongs to another stage."""
+    for option, owner in (("experiments", "reproduce"), ("predictions", "evaluate")):
+        if getattr(options, option) and stage != owner:
+            raise DsreError(f"`{option}` is for {owner}, and this is {stage}.\nLeave it out, or run {owner}.")
+
+
 def training_options(options: RunOptions) -> dict[str, Any]:
     """Return the options that override [train]."""
     return options.model_dump(include={"models", "epochs", "seed", "seeds"})
@@ -76,9 +83,7 @@ def make_plan(stage: str, path: Path, options: RunOptions) -> Plan:
         files_in(config.data.dataset)
     if config.data.vectors:
         check_vectors_start(config.data.vectors, config.data.encodings("vectors")["vectors"])
-    for option, value, owner in (("experiments", experiments, "reproduce"), ("predictions", predictions, "evaluate")):
-        if value and stage != owner:
-            raise DsreError(f"`{option}` is for {owner}, and this is {stage}.\nLeave it out, or run {owner}.")
+    check_stage_options(stage, options)
 
     chosen, variants = {}, None
     if stage == "reproduce":

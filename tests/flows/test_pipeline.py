@@ -12,6 +12,7 @@ import pytest
 from terminal import SMALL_MODELS, api, artifacts, command, dsre_json, until
 
 import dsre_model
+from dsre_model.errors import DsreError
 from dsre_model.schema import read_table
 
 MODELS = ["rank-ave", "rank-att", "rank-cost", "pcnn-att", "dsre"]
@@ -208,3 +209,9 @@ def test_workers_lines_reach_the_runs_own_server_and_prefect_starts_no_unguarded
     assert not (folder / ".prefect" / "prefect.db").exists()
     with closing(sqlite3.connect(folder / "dsre-workspace" / "prefect" / "prefect.db")) as database:
         assert len(database.execute("select 1 from log where message like '%epoch 1/1%'").fetchall()) == 2
+
+
+def test_the_demo_refuses_an_option_of_another_stage_too(launch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(DsreError, match="`predictions` is for evaluate"):
+        launch.run(predictions="theirs.csv")
