@@ -45,11 +45,9 @@ def adopt_old_extractions(workspace: Workspace) -> None:
 
 def _outputs_in_mlflow(workspace: Workspace) -> set[str]:
     """Return each `out` that a run was given, as it was typed."""
-    from dsre.storage.mlflow.runs import open_client
+    from dsre.storage.mlflow.runs import open_client, runs_where
 
-    client = open_client(workspace)
-    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-    runs = client.search_runs(experiments, "params.`extract.out` LIKE '%'", max_results=50_000)
+    runs = runs_where(open_client(workspace), "params.`extract.out` LIKE '%'", most=50_000)
     return {run.data.params["extract.out"] for run in runs}
 
 

@@ -16,6 +16,7 @@ from dsre.storage.workspace import intact_manifest, read_json
 from dsre.tasks.config.schema import hyphenated
 from dsre.tasks.evaluation.validate import validate
 from dsre.tasks.extraction.select import calibration_of
+from dsre.tasks.training.train import HISTORY
 from dsre_model.errors import DsreError
 from dsre_model.progress import log
 
@@ -34,7 +35,7 @@ class _Trained:
 
     @cached_property
     def val_auc(self) -> float:
-        return read_json(self.folder / "training.json")["metrics"]["best_val_auc"] or 0
+        return read_json(self.folder / HISTORY)["metrics"]["best_val_auc"] or 0
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -92,7 +93,7 @@ def _trainings(project: Project) -> list[_Trained]:
         mentions = next((folder / "mentions.parquet" for folder in read), None)
         for model in noted.get("model", []):
             folder = workspace.output_folder("train", model["key"])
-            if (folder / "training.json").is_file() and (folder / "model" / "model.json").is_file():
+            if (folder / HISTORY).is_file() and (folder / "model" / "model.json").is_file():
                 found.append(_Trained(folder, model["variant"], model["mentions"], mentions, model.get("hold_out")))
     return found
 

@@ -10,6 +10,7 @@ from dsre.tasks.report.compare import plot_curves
 from dsre.tasks.report.page import render_report
 from dsre.tasks.report.reproduce import reproduce
 from dsre.tasks.report.ties import plot_ties
+from dsre.tasks.training.train import HISTORY
 from dsre_model.settings import PaperSettings
 
 
@@ -42,7 +43,7 @@ def _papers_tables(sweep: Sweep, intervals: Path) -> None:
         experiments=sweep.plan.experiments,
         curves=_files(sweep.evaluated, "curve.json"),
         metrics=_files(sweep.evaluated, "metrics.json"),
-        histories=_files(sweep.trained, "training.json"),
+        histories=_files(sweep.trained, HISTORY),
         intervals=intervals / "intervals.json",
         report=sweep.mentions.folder / "report.json",
         data_name=data.name,

@@ -9,7 +9,7 @@ from prefect.client.schemas.filters import ArtifactFilter
 
 from dsre.flows.servers.addresses import HOST, Ports, local_url, users_mlflow_server
 from dsre.storage.journal import journals
-from dsre.storage.mlflow.runs import DESCRIPTION, explained, open_client
+from dsre.storage.mlflow.runs import DESCRIPTION, explained, open_client, runs_where
 from dsre.storage.workspace import Workspace, read_json, replace_json
 
 _OWN_SERVER = rf"http://{re.escape(HOST)}:\d+"
@@ -43,10 +43,7 @@ def _links_to_mlflow(flow_runs: list[str], server: str) -> None:
 @explained()
 def _links_to_prefect(workspace: Workspace, flow_runs: set[str], server: str) -> None:
     client = open_client(workspace)
-    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-    for run in client.search_runs(
-        experiments, f"tags.`prefect.flow_run_url` LIKE 'http://{HOST}:%'", max_results=50_000
-    ):
+    for run in runs_where(client, f"tags.`prefect.flow_run_url` LIKE 'http://{HOST}:%'", most=50_000):
         tags = run.data.tags
         for name in ("prefect.flow_run_url", DESCRIPTION) if tags.get("prefect.flow_run_id") in flow_runs else ():
             if (moved := re.sub(rf"{_OWN_SERVER}(?=/[\w-]*runs/)", server, tags.get(name, ""))) != tags.get(name, ""):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
+from mlflow.entities import Run as StoredRun
 from mlflow.exceptions import MlflowException
 
 from dsre.storage.workspace import Workspace, users_tracking_uri
@@ -206,9 +207,14 @@ class Tracker:
         run.end()
 
 
+def runs_where(client: MlflowClient, condition: str, most: int = 1000) -> list[StoredRun]:
+    """Return up to `most` runs, of any experiment, that meet a condition in MLflow's search syntax."""
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    return client.search_runs(experiments, condition, max_results=most)
+
+
 @explained()
 def end_abandoned(client: MlflowClient, journal_id: str) -> None:
     """Mark as killed the runs that a dead process left running."""
-    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-    for run in client.search_runs(experiments, f"tags.journal = '{journal_id}' and attributes.status = 'RUNNING'"):
+    for run in runs_where(client, f"tags.journal = '{journal_id}' and attributes.status = 'RUNNING'"):
         client.set_terminated(run.info.run_id, "KILLED")
