@@ -86,7 +86,7 @@ def interfaces(config: Path, model: Path, texts: list[str], scratch: Path) -> No
 
     extractor, nlp = load(model), spacy.blank("en")
     nlp.add_pipe("dsre", config={"model": str(model)})
-    rows = extractor.mentions(extractor.passages(texts)).select(
+    rows = extractor.mentions(extractor.sections(texts)).select(
         "text", "head_id", "tail_id", head="head_name", tail="tail_name"
     )
     one = rows.row(0, named=True)

@@ -1,7 +1,7 @@
 """Read and write a saved model's model.json, without importing torch."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ class Description:
     word_size: int
     settings: Settings
     calibration: Calibration | None
+    symmetric: list[str] = field(default_factory=list)  # of the relations; format 3 and earlier have none
 
     def save(self, folder: Path) -> None:
         text = json.dumps({"format_version": FORMAT_VERSION, "kind": self.settings.kind, **asdict(self)}, indent=2)
@@ -48,7 +49,8 @@ class Description:
                         "If you trust that code, load it with trust_code=True or --trust-code."
                     )
                 settings = with_files(settings, files)
-            return cls(stored["relations"], stored["word_size"], settings, calibration and Calibration(**calibration))
+            calibration = calibration and Calibration(**calibration)
+            return cls(stored["relations"], stored["word_size"], settings, calibration, stored.get("symmetric", []))
 
 
 def _kind_before_format_3(settings: dict[str, Any]) -> str:

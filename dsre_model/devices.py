@@ -4,7 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch.utils import deterministic
@@ -65,3 +65,9 @@ def deterministic_cuda() -> Iterator[None]:
     finally:
         torch.use_deterministic_algorithms(False)
         deterministic.fill_uninitialized_memory = filled  # type: ignore[attr-defined]
+
+
+def fast_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Return a context that computes in bfloat16 where the hardware has it. Elsewhere that would be slower."""
+    has_it = torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_it)

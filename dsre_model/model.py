@@ -14,7 +14,7 @@ from dsre_model.description import TRANSFORMER, Description
 from dsre_model.errors import model_file
 from dsre_model.evaluation.calibration import Calibration
 from dsre_model.evaluation.metrics import Curve, correct_candidates, facts_of
-from dsre_model.features.bags import bag_sizes
+from dsre_model.features.bags import bag_sizes, reverse_rows, reversed_bags
 from dsre_model.features.lists import offsets_of
 from dsre_model.features.words import FIRST_WORD, WordFeaturiser
 from dsre_model.parts import copy_files
@@ -55,6 +55,7 @@ class Model:
     word_size: int
     learner: Learner
     calibration: Calibration | None = None  # from validation, if that had facts
+    symmetric: Sequence[str] = ()  # the relations that score the same in both directions
 
     @classmethod
     def untrained(
@@ -106,7 +107,14 @@ class Model:
 
     def score_bags(self, bags: pa.Table) -> np.ndarray:
         """Return the scores of bags from the featuriser, as (bags, relations)."""
-        return self.learner.score_bags(bags)
+        scores = self.learner.score_bags(bags)
+        if columns := [at for at, name in enumerate(self.relations) if name in self.symmetric]:
+            rows = reverse_rows(bags)
+            reverses = scores[rows]
+            if (lacking := rows < 0).any():
+                reverses[lacking] = self.learner.score_bags(reversed_bags(bags.filter(lacking)))
+            scores[:, columns] = (scores[:, columns] + reverses[:, columns]) / 2
+        return scores
 
     def confidences(self, scores: np.ndarray) -> np.ndarray:
         """Return the calibrated confidences of a grid of scores, whose columns are the relations."""
@@ -140,7 +148,8 @@ class Model:
 
             next(transformers_in(cast(Any, self.learner).network)).save_without_weights(folder / TRANSFORMER)
             settings = replace(settings, transformer=TRANSFORMER)
-        Description(list(self.relations), self.word_size, copy_files(settings, folder), self.calibration).save(folder)
+        settings = copy_files(settings, folder)
+        Description(list(self.relations), self.word_size, settings, self.calibration, list(self.symmetric)).save(folder)
         self.featuriser.save(folder / "vocabulary.json")
         (folder / "weights.safetensors").write_bytes(save(self.learner.state()))
 
@@ -158,4 +167,4 @@ class Model:
         embeddings = np.zeros((FIRST_WORD + len(featuriser.words), description.word_size), np.float32)
         model = cls.untrained(featuriser, embeddings, description.relations, description.settings)
         model.learner.load_state(state)
-        return replace(model, calibration=description.calibration)
+        return replace(model, calibration=description.calibration, symmetric=description.symmetric)

@@ -3,20 +3,31 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dsre_model.errors import DsreError
 
-FORMAT_VERSION = 3  # each version only adds to the earlier ones, whose tables are read as they are
+FORMAT_VERSION = 4  # each version only adds to the earlier ones, whose tables are read as they are
 NA = "NA"
 SPLITS = ("train", "val", "test")
 PAIR = ["head_id", "tail_id"]
 SPAN_COLUMNS = ("head_start", "head_end", "tail_start", "tail_end")
 TYPE_COLUMNS = ("head_type", "tail_type")
+DATE, NUMBER = VALUE_TYPES = ("date", "number")  # a value is only ever a tail
+NEW = "new:"  # starts the id of an entity that is known only by its name
 
 _VERSION_KEY = b"dsre.format_version"
+
+
+class Name(NamedTuple):
+    """A name is a half-open span of a text's characters, with its entity's type if that is known."""
+
+    start: int
+    end: int
+    type: str | None
 
 
 def _versioned(**columns: pa.DataType) -> pa.Schema:
@@ -26,7 +37,7 @@ def _versioned(**columns: pa.DataType) -> pa.Schema:
 MENTIONS = _versioned(
     head_id=pa.string(),
     tail_id=pa.string(),
-    relations=pa.list_(pa.string()),  # empty for NA
+    relations=pa.list_(pa.string()),  # empty for NA, and null if the KB lacks a name and so cannot tell
     tokens=pa.list_(pa.string()),
     head_start=pa.int32(),  # spans are half-open, over tokens
     head_end=pa.int32(),
@@ -45,6 +56,18 @@ MENTIONS = _versioned(
     head_char_end=pa.int32(),
     tail_char_start=pa.int32(),
     tail_char_end=pa.int32(),
+)
+
+# A row for each document, or each section of a long one. Offsets are into `text`, in characters.
+SPAN = pa.struct({"start": pa.int32(), "end": pa.int32(), "id": pa.string(), "name": pa.string(), "type": pa.string()})
+DOCUMENTS = _versioned(
+    document_id=pa.string(),
+    date=pa.date32(),
+    title=pa.string(),
+    text=pa.string(),
+    text_start=pa.int64(),  # where the section starts in its document
+    sentence_starts=pa.list_(pa.int32()),
+    spans=pa.list_(SPAN),
 )
 
 FACTS = _versioned(head_id=pa.string(), relation=pa.string(), tail_id=pa.string())
@@ -87,6 +110,8 @@ EXTRACTED = _versioned(
     in_kb=pa.bool_(),
     sentences=pa.int32(),  # in the pair's bag
     evidence=pa.list_(EVIDENCE),
+    head_type=pa.string(),
+    tail_type=pa.string(),
 )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from dsre.flows.execution.runner import Observer, Runner, unobserved
 from dsre.storage.journal import journalled
@@ -15,22 +16,44 @@ from dsre.storage.projects import Project
 from dsre.storage.readers.corpus import CorpusFormat
 from dsre.storage.workspace import Place, Workspace, read_json
 from dsre.tasks.config.loading import DEFAULT_CONFIG
-from dsre.tasks.config.schema import Config
+from dsre.tasks.config.schema import LEARN, Config, Reading
 from dsre.tasks.data.align import align
 from dsre.tasks.data.boundaries import group_files
 from dsre.tasks.data.demo import generate_demo
 from dsre.tasks.data.find_mentions import find_mentions
-from dsre.tasks.data.gazetteer import build_gazetteer
+from dsre.tasks.data.gazetteer import build_gazetteer, value_types
 from dsre.tasks.data.ingest import ingest
 from dsre.tasks.data.kb import read_kb
+from dsre.tasks.data.merge_entities import has_new_names, merge_entities, merged_shard
+from dsre.tasks.data.sample_names import PASSAGES, sample_names
 from dsre.tasks.data.split_corpus import pieces_in, split_corpus
 from dsre.tasks.stage import Output
 from dsre.tasks.text.names import NAMES
+from dsre.tasks.text.saved_reading import pipeline_folder
 from dsre.tasks.training.preprocess import preprocess
+from dsre.tasks.training.pretrained import fetch_transformer
+from dsre.tasks.training.tagger import learn_tagger
 from dsre_model.errors import DsreError
 from dsre_model.evaluation.calibration import too_few_facts
 from dsre_model.progress import log
-from dsre_model.schema import NA
+from dsre_model.schema import NA, VALUE_TYPES
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mentions(Output):
+    """This is the output of align or ingest, with how its text was read, which a model remembers."""
+
+    reading: Reading
+    tagger: Path | None = None
+
+
+@dataclass(frozen=True)
+class Shards:
+    """Holds the folders of a corpus that has been read, by label."""
+
+    split_files: dict[str, Path]  # of split_corpus, for each large file
+    folders: dict[str, Path]  # with each shard's mentions and documents
+    outputs: list[Output]  # of the stages that read the corpus's files
 
 
 @dataclass(kw_only=True)
@@ -50,7 +73,7 @@ class Steps(Runner):
         self.settings = config.run
         self.resources.enter_context(kept_private(self.workspace, [*config.data.files, *other_inputs]))
 
-    def mentions(self, config: Config) -> Output:
+    def mentions(self, config: Config) -> Mentions:
         """Align or ingest. To the user, reading the KB is a part of either."""
         started, kb = time.perf_counter(), self.kb(config)
         output = self._align(config, kb) if config.data.corpus and kb else self._ingest(config, kb)
@@ -72,36 +95,56 @@ class Steps(Runner):
             )
         )
 
-    def gazetteer(self, config: Config, kb: Output) -> Output:
-        best_known = config.align.shared_names == "best-known"
-        return self.run(build_gazetteer.job(kb=kb.folder, never_match=config.align.never_match, best_known=best_known))
+    def gazetteer(self, config: Config, kb: Output, held_out_share: float = 0) -> Output:
+        tails = ((name, kind.lower()) for name, relation in config.relation.items() for kind in relation.tail)
+        return self.run(
+            build_gazetteer.job(
+                kb=kb.folder,
+                never_match=config.align.never_match,
+                best_known=config.align.shared_names == "best-known",
+                language=config.data.language,
+                date_format=config.data.date_format,
+                value_relations={name: kind for name, kind in tails if kind in VALUE_TYPES},
+                held_out_share=held_out_share,
+            )
+        )
 
-    def shards(self, config: Config, gazetteer: Output) -> tuple[dict[str, Output], dict[str, Output]]:
-        """Return the large files, each split into pieces, and the unlabelled mentions of every shard."""
-        data, settings = config.data, config.align
-        encoding = data.encodings("corpus")["corpus"]
-        form = CorpusFormat(encoding, data.columns.get("corpus", {}), data.date_format, settings.paragraph_per_line)
-        days = str(settings.start_date or date.min), str(settings.end_date or date.max)
-        period = days if settings.needs_dates else None
-        groups, large = group_files(data.corpus or {})
+    def tagger(self, config: Config, gazetteer: Output, reading: Reading) -> Output:
+        encoder = self.transformer(config.ner_encoder)
+        sample = sample_names.job(
+            corpus=config.data.corpus or {}, **corpus_options(config), names=gazetteer.folder / NAMES, reading=reading
+        )
+        return self.run(learn_tagger.job(passages=self.run(sample).folder / PASSAGES, encoder=encoder))
+
+    def transformer(self, source: str) -> Path:
+        """Return the folder of a pretrained encoder, given its name or its absolute folder."""
+        return self.run(fetch_transformer.job(source=Path(source) if Path(source).is_absolute() else source)).folder
+
+    def shards(
+        self, config: Config, gazetteer: Output, reading: Reading, tagger: Path | None, prefilter: bool = True
+    ) -> Shards:
+        """Read the corpus a shard at a time, and then merge the new names of all the shards."""
+        options, (groups, large) = corpus_options(config), group_files(config.data.corpus or {})
         split_files = self.run_all(
-            [
-                split_corpus.job(corpus={name: path}, form=form, period=period).labelled(name)
-                for name, path in large.items()
-            ]
+            [split_corpus.job(corpus={name: path}, **options).labelled(name) for name, path in large.items()]
         )
         find = partial(
             find_mentions.job,
-            form=form,
-            period=period,
+            **options,
             names=gazetteer.folder / NAMES,
-            reading=config.reading,
-            ner=Path(settings.ner) if settings.ner else None,
-            ner_types=settings.ner_types if settings.ner else {},
+            reading=reading,
+            pipeline=pipeline_folder(reading),
+            tagger=tagger,
+            prefilter=prefilter or reading.links_entities,  # which reads every sentence anyway
         )
         jobs = [find(corpus=group, piece=None) for group in groups]
         jobs += [find(corpus={}, piece=piece) for file in split_files.values() for piece in pieces_in(file.folder)]
-        return split_files, self.run_all([job.labelled(f"{n} of {len(jobs)}") for n, job in enumerate(jobs, 1)])
+        found = self.run_all([job.labelled(f"{n} of {len(jobs)}") for n, job in enumerate(jobs, 1)])
+        folders, outputs = folders_of(found), [*split_files.values(), *found.values()]
+        if any(map(has_new_names, folders.values())):
+            merged = self.run(merge_entities.job(shards=folders))
+            folders = {label: merged_shard(merged.folder, folder) for label, folder in folders.items()}
+        return Shards(folders_of(split_files), folders, outputs)
 
     def bags(self, config: Config, mentions: Output, pretrained: Path | None = None) -> Output:
         return self.run(
@@ -114,28 +157,31 @@ class Steps(Runner):
             )
         )
 
-    def _align(self, config: Config, kb: Output) -> Output:
-        gazetteer = self.gazetteer(config, kb)
-        split_files, shards = self.shards(config, gazetteer)
+    def _align(self, config: Config, kb: Output) -> Mentions:
+        gazetteer = self.gazetteer(config, kb, config.align.test_share + config.align.val_share)
+        reading = replace(config.reading, values=value_types(gazetteer.folder))
+        tagger = self.tagger(config, gazetteer, reading).folder if LEARN in reading.ner else None
+        shards = self.shards(config, gazetteer, reading, tagger)
         output = self.run(
             align.job(
                 kb=kb.folder,
-                split_files=folders_of(split_files),
-                shards=folders_of(shards),
-                names=gazetteer.folder / NAMES,
+                split_files=shards.split_files,
+                shards=shards.folders,
+                gazetteer=gazetteer.folder,
                 settings=config.align,
+                stated=config.relation,
             )
         )
         # That stage reads no corpus file, so their digests come from the stages that did.
-        parts = [*split_files.values(), *shards.values()]
-        corpus = dict(sorted(file for part in parts for file in part.manifest["inputs"]["corpus"].items()))
+        corpus = dict(sorted(file for part in shards.outputs for file in part.manifest["inputs"]["corpus"].items()))
         manifest = output.manifest | {"inputs": output.manifest["inputs"] | {"corpus": corpus}}
-        return replace(output, manifest=manifest, cached=all(part.cached for part in (gazetteer, *parts, output)))
+        cached = all(part.cached for part in (gazetteer, *shards.outputs, output))
+        return Mentions(**vars(replace(output, manifest=manifest, cached=cached)), reading=reading, tagger=tagger)
 
-    def _ingest(self, config: Config, kb: Output | None) -> Output:
+    def _ingest(self, config: Config, kb: Output | None) -> Mentions:
         data = config.data
         assert data.train and data.test, "a config without a corpus has them"
-        return self.run(
+        output = self.run(
             ingest.job(
                 train=data.train,
                 val=data.val,
@@ -147,6 +193,7 @@ class Steps(Runner):
                 settings=config.ingest,
             )
         )
+        return Mentions(**vars(output), reading=config.reading)
 
 
 @contextmanager
@@ -163,6 +210,19 @@ def opened_steps(
         ) as steps,
     ):
         yield steps
+
+
+def corpus_options(config: Config) -> dict[str, Any]:
+    """Return the `form` of the corpus's files and the `period` to read, as the stages take them."""
+    data, settings = config.data, config.align
+    encoding, days = (
+        data.encodings("corpus")["corpus"],
+        (settings.start_date or date.min, settings.end_date or date.max),
+    )
+    return {
+        "form": CorpusFormat(encoding, data.columns.get("corpus", {}), data.date_format, settings.paragraph_per_line),
+        "period": tuple(map(str, days)) if settings.needs_dates else None,
+    }
 
 
 def folders_of(outputs: Mapping[str, Output]) -> dict[str, Path]:

@@ -1,7 +1,7 @@
 """The flow that extracts facts: find the mentions, group them into bags, score those, and report the facts."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 from prefect import get_run_logger
 
-from dsre.flows.data_steps import Steps, folders_of
+from dsre.flows.data_steps import Shards, Steps, folders_of
 from dsre.flows.delivery import deliver
 from dsre.flows.execution.workers import has_gpu
 from dsre.flows.history import locked_history
@@ -21,6 +21,7 @@ from dsre.flows.request import Request, config_for_model, following, make_reques
 from dsre.flows.results import extraction_summary
 from dsre.flows.tracking.session import in_prefect, recording
 from dsre.storage.history import Extraction, facts_folder, place_of
+from dsre.storage.readers.gold import read_gold
 from dsre.storage.readers.rejected import Rejection, read_rejected
 from dsre.storage.workspace import (
     MANIFEST,
@@ -31,13 +32,17 @@ from dsre.storage.workspace import (
 )
 from dsre.storage.writers import replacing, write_facts
 from dsre.tasks.cache_key import key_of
+from dsre.tasks.config.schema import LEARN
+from dsre.tasks.extraction.gold import Gold, score_extraction
 from dsre.tasks.extraction.group_bags import group_bags, parts_in
+from dsre.tasks.extraction.known_facts import KnownFacts
 from dsre.tasks.extraction.merge_candidates import merge_candidates
 from dsre.tasks.extraction.rejections import rejected_facts
 from dsre.tasks.extraction.score_bags import score_bags
 from dsre.tasks.extraction.select import calibration_note, calibration_of, choose_facts, choose_threshold
 from dsre.tasks.stage import Output
-from dsre.tasks.text.saved_reading import READING, load_reading
+from dsre.tasks.text.saved_reading import READING, TAGGER, load_reading
+from dsre.tasks.text.values import ValueReader
 from dsre_model.progress import log
 from dsre_model.schema import FACTS, read_table
 
@@ -51,13 +56,15 @@ def extraction(command: str, options: ExtractOptions) -> dict[str, Any]:
     with in_prefect(options.workspace, command, path, options.force) as steps:
         request = make_request(steps.config_or_demo(path), options, is_demo=path is None)
         with (
-            recording(steps, request.config, request.rejected) as record,
+            recording(steps, request.config, [*request.rejected, *filter(None, [request.gold])]) as record,
             model_folder(request.model, steps, options.trust_code) as model,
         ):
             result, counts = extract(steps, request, model, options.trust_code)
             params = {f"extract.{name}": value for name, value in request.settings if name != "corpus" and value != []}
             params |= {"extract.model": result["model"], "extract.threshold": result["threshold"]["confidence"]}
             record.delivery(params, counts, request.out)
+            if request.gold:
+                record.gold(result["gold"], result.pop("missed"))
             summary = extraction_summary(record.result | result)
             record.facts([*summary, *result["notes"]])
             get_run_logger().info("%s", "\n".join(summary))
@@ -69,47 +76,66 @@ def extract(steps: Steps, request: Request, model: Path, trust_code: bool) -> tu
     started, settings = time.perf_counter(), request.settings
     threshold = choose_threshold(calibration_of(model, trust_code), settings)
     notes = list(filter(None, [calibration_note(model, trust_code)]))
-    if (model / READING).exists():  # `Model.save` alone writes none
-        config, differences = following(request.config, load_reading(model))
-        request, notes = replace(request, config=config), notes + differences
-    encoding = request.config.data.encodings("rejected")["rejected"]
-    rejections = [row for path in request.rejected for row in read_rejected(path, encoding)]
-    kb = steps.kb(request.config)
+    # `Model.save` alone writes no settings.
+    trained = load_reading(model) if (model / READING).exists() else replace(request.config.reading, ner=())
+    config, reading, differences = following(request, trained)
+    request, notes = replace(request, config=config), notes + differences
+    encodings = config.data.encodings("rejected", "gold")
+    rejections = [row for path in request.rejected for row in read_rejected(path, encodings["rejected"])]
+    gold_rows = read_gold(request.gold, encodings["gold"]) if request.gold else []
+
+    kb = steps.kb(config)
     assert kb, "a corpus needs one"
-    gathered = _candidates(steps, request, kb, model, min(threshold["confidence"], _LOWEST_KEPT))
+    gazetteer = steps.gazetteer(config, kb)
+    known = KnownFacts.of(kb.folder, gazetteer.folder, model, config)
+    tagger = model / TAGGER if LEARN in reading.ner else None
+    shards = steps.shards(config, gazetteer, reading, tagger, prefilter=not gold_rows)
+    gathered = _candidates(steps, request, shards, model, min(threshold["confidence"], _LOWEST_KEPT))
     counts = read_json(gathered.folder / "report.json")["counts"] | ({"pairs_scored": 0} if gathered.cached else {})
     if not counts["pairs"]:
         notes.append("No sentence has two of the KB's names. If its heads and tails are ids, give `entities` too.")
 
     candidates = pl.scan_parquet(gathered.folder / "candidates.parquet", glob=False)
-    rejected, unmatched = _rejected(rejections, candidates, kb, model)
+    rejected, unmatched = _rejected(rejections, candidates, kb, known)
     for note in (notes := notes + unmatched):
         log.warning("%s", note)
-    confident = candidates.filter(pl.col("confidence") >= threshold["confidence"]).collect()
-    facts, left_out, copy = _report(
-        steps, request, partial(choose_facts, confident, kb.folder / "facts.parquet", rejected)
-    )
+    confident = known.fitting(candidates.filter(pl.col("confidence") >= threshold["confidence"]).collect())
+    facts, left_out, copy = _report(steps, request, known, partial(choose_facts, confident, known.facts, rejected))
     log.info("extract: wrote %s facts to %s", f"{len(facts):,}", request.out)
     counts |= {"facts": len(facts), "new_facts": len(facts) - int(facts["in_kb"].sum())}
     counts |= {f"left_out_{reason}": count for reason, count in left_out.items()}
-    counts |= {"seconds": time.perf_counter() - started}
     first = facts.head(_FIRST_SHOWN).drop("evidence").to_dicts()
-    result = {"model": shown(request.model, model), "threshold": threshold, "first": first, "notes": notes}
-    return result | {"earlier_output": copy and str(copy)}, counts
+    result: dict[str, Any] = {
+        "model": shown(request.model, model),
+        "threshold": threshold,
+        "first": first,
+        "notes": notes,
+    }
+    if gold_rows:
+        values = ValueReader(reading.language, reading.date_format) if reading.values else None
+        gold = Gold(gold_rows, known.relations, values)
+        result["gold"], result["missed"] = score_extraction(
+            gold, facts, confident, list(shards.folders.values()), known
+        )
+    return result | {"earlier_output": copy and str(copy)}, counts | {"seconds": time.perf_counter() - started}
 
 
 def _rejected(
-    rows: list[Rejection], candidates: pl.LazyFrame, kb: Output, model: Path
+    rows: list[Rejection], candidates: pl.LazyFrame, kb: Output, known: KnownFacts
 ) -> tuple[pl.DataFrame, list[str]]:
     if not rows:
         return pl.DataFrame(FACTS.empty_table()), []
     entities = pl.DataFrame(read_table(kb.folder / "entities.parquet", ["id", "name", "aliases"]))
     named = candidates.select(*FACTS.names, "head_name", "tail_name").collect()
-    return rejected_facts(rows, named, entities, read_json(model / "model.json")["relations"])
+    rejected, notes = rejected_facts(rows, named, known.with_value_ids(entities), known.relations)
+    return known.types.both_ways(rejected), notes
 
 
 def _report(
-    steps: Steps, request: Request, choose: Callable[[list[Path] | None], tuple[pl.DataFrame, dict[str, int]]]
+    steps: Steps,
+    request: Request,
+    known: KnownFacts,
+    choose: Callable[[Iterable[pl.DataFrame] | None], tuple[pl.DataFrame, dict[str, int]]],
 ) -> tuple[pl.DataFrame, dict[str, int], Path | None]:
     """Choose the facts in view of the history, and add them to it and to the user's file.
 
@@ -131,7 +157,7 @@ def _report(
                 "This is a second try, which replaces extraction %s and its %d facts.", entry.id, entry.extraction.facts
             )
         earlier = [entry.facts_file for entry in history if entry.counts and entry not in replaced]
-        facts, left_out = choose(earlier if new_only else None)
+        facts, left_out = choose(map(known.reported_in, earlier) if new_only else None)
         digest, copy = deliver(journal, request.out, partial(write_facts, facts), history, replaced)
         with replacing(own := facts_folder(steps.workspace) / f"{journal.id}.parquet") as file:
             write_facts(facts, file)
@@ -139,16 +165,17 @@ def _report(
     return facts, left_out, copy
 
 
-def _candidates(steps: Steps, request: Request, kb: Output, model: Path, lowest: float) -> Output:
+def _candidates(steps: Steps, request: Request, shards: Shards, model: Path, lowest: float) -> Output:
     """Return every fact of at least the lowest confidence. Only the bags that no earlier extraction had are scored."""
-    split_files, shards = map(folders_of, steps.shards(request.config, steps.gazetteer(request.config, kb)))
     score = partial(score_bags.job, model=model, min_confidence=lowest, evidence=request.settings.evidence)
     # The key of a job with a stand-in for its bags says all that a score depends on. MLflow's own files don't count.
     recipe = score(part=model / "model.json").keyed(steps.workspace).recipe
     files = {name: recipe["inputs"]["model"]["sha256"][name] for name in ("model.json", "weights.safetensors")}
     scorer = key_of([recipe["inputs"] | {"model": files}, recipe["modules"], recipe["libraries"]])
-    earlier = None if steps.force else _most_alike(steps.workspace, scorer, {folder.name for folder in shards.values()})
-    grouped = steps.run(group_bags.job(shards=shards, split_files=split_files, scorer=scorer, earlier=earlier)).folder
+    names = {folder.name for folder in shards.folders.values()}
+    earlier = None if steps.force else _most_alike(steps.workspace, scorer, names)
+    group = group_bags.job(shards=shards.folders, split_files=shards.split_files, scorer=scorer, earlier=earlier)
+    grouped = steps.run(group).folder
     parts = parts_in(grouped)
     jobs = [score(part=part).labelled(f"{number} of {len(parts)}") for number, part in enumerate(parts, 1)]
     return steps.run(merge_candidates.job(grouped=grouped, scored=folders_of(steps.run_all(jobs, has_gpu))))

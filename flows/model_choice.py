@@ -13,9 +13,10 @@ from dsre.storage.journal import notes_of, trained_configs
 from dsre.storage.mlflow.models import fetched, is_uri
 from dsre.storage.projects import Project
 from dsre.storage.workspace import intact_manifest, read_json
-from dsre.tasks.config.schema import hyphenated
+from dsre.tasks.config.schema import Reading, hyphenated
 from dsre.tasks.evaluation.validate import validate
 from dsre.tasks.extraction.select import calibration_of
+from dsre.tasks.text.saved_reading import READING, load_reading
 from dsre.tasks.training.train import HISTORY
 from dsre_model.errors import DsreError
 from dsre_model.progress import log
@@ -40,6 +41,12 @@ class _Trained:
     @cached_property
     def description(self) -> dict[str, Any]:
         return read_json(self.folder / "model" / "model.json")
+
+    @cached_property
+    def finds(self) -> list[Any]:
+        """Return the settings that decide which entities it finds, besides the KB's names."""
+        reading = load_reading(model) if ((model := self.folder / "model") / READING).exists() else Reading()
+        return [reading.ner, reading.short_forms, reading.values]
 
 
 @contextmanager
@@ -102,7 +109,7 @@ def _rivals(trained: Sequence[_Trained], newest: _Trained) -> list[_Trained]:
     """Return the best model of each earlier version of the data, among those that can still stand in for `newest`.
 
     One that was trained again since is out, as is one with a relation that has gone. So is one that held out other
-    pairs, since it may have trained on today's validation facts.
+    pairs, since it may have trained on today's validation facts, and one that finds other entities.
     """
     latest_of_kind = {str(each.description["settings"]): each for each in trained}.values()
     able = [
@@ -110,6 +117,7 @@ def _rivals(trained: Sequence[_Trained], newest: _Trained) -> list[_Trained]:
         for each in latest_of_kind
         if each.data != newest.data
         and each.val_auc
+        and each.finds == newest.finds
         and each.hold_out in (newest.hold_out, None)
         and set(each.description["relations"]) <= set(newest.description["relations"])
     ]

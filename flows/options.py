@@ -99,7 +99,8 @@ class ExtractOptions(ModelOptions):
         _help("Leave out the KB's facts, and those that earlier such runs reported."),
     ] = None
     rejected: Annotated[Names, Flag(list[str], "FILE"), _help("A table of facts to leave out.")] = None
-    ner: Annotated[str | None, Flag(str, "PIPELINE"), _help("A spaCy pipeline, for names that the KB lacks.")] = None
+    ner: Annotated[str | None, Flag(str, "PIPELINE"), _help("A spaCy pipeline, in place of the model's own.")] = None
+    gold: Annotated[str | None, Flag(str, "FILE"), _help("A table of true facts, to score the output against.")] = None
     evidence: Annotated[int | None, Flag(int, "N"), _help("The most sentences for a fact. By default 3.")] = None
     corpus_list: Annotated[str | None, _help("A JSON file that lists the corpus, for thousands of names.")] = None
     force: _Force = False

@@ -15,6 +15,7 @@ from dsre.tasks.config.loading import DEFAULT_CONFIG, load_config
 from dsre.tasks.config.schema import Config
 from dsre.tasks.config.trainings import Training, choose_trainings, unused_settings
 from dsre.tasks.report.experiment import Experiment
+from dsre.tasks.text.saved_reading import pipeline_folder
 from dsre_model.errors import DsreError
 
 NO_SCHEDULE = "off"  # as `dsre up --schedule` takes it
@@ -84,6 +85,7 @@ def make_plan(stage: str, path: Path, options: RunOptions) -> Plan:
     if config.data.vectors:
         check_vectors_start(config.data.vectors, config.data.encodings("vectors")["vectors"])
     check_stage_options(stage, options)
+    pipeline_folder(config.reading)
 
     chosen, variants = {}, None
     if stage == "reproduce":

@@ -1,7 +1,7 @@
 """What an extraction is asked to do, checked before anything slow is imported or started."""
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from pathlib import Path
 
@@ -14,11 +14,13 @@ from dsre.storage.readers.files import reading
 from dsre.storage.workspace import Workspace, read_json
 from dsre.storage.writers import FORMATS, check_destination
 from dsre.tasks.config.loading import explain, load_config, named_inputs
-from dsre.tasks.config.schema import Config, ExtractSettings, Reading, spacy_folder
+from dsre.tasks.config.schema import LEARN, AlignSettings, Config, ExtractSettings, Reading, recognisers, spacy_folder
 from dsre.tasks.extraction.select import calibration_of
+from dsre.tasks.text.saved_reading import with_pipeline
 from dsre_model.errors import DsreError
 
 _THRESHOLDS = {"min_precision", "min_confidence"}
+_FIXED_BY_TRAINING = {"never_match", "ner", "ner_types"}  # a config may only add to the first
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Request:
     model: str | None
     out: Path
     rejected: list[Path]
+    gold: Path | None
+    pipeline: str | None  # in place of the model's
 
 
 def config_for_model(options: ModelOptions) -> Path | None:
@@ -64,7 +68,9 @@ def make_request(path: Path, options: ExtractOptions, is_demo: bool = False) -> 
         kept = config.extract.model_dump(exclude=_THRESHOLDS if _THRESHOLDS & given.keys() else None)
         settings = ExtractSettings.model_validate(kept | given)
         base = {name: Path.cwd() if name in given or is_demo else folder for name in ExtractSettings.model_fields}
-        ner = settings.ner and spacy_folder(settings.ner, base["ner"])
+        ner = recognisers([settings.ner], base["ner"])[0] if settings.ner else None
+        if ner and ner != LEARN:
+            spacy_folder(ner)
     except ValidationError as error:
         raise DsreError(explain(error)) from error
     except ValueError as error:
@@ -74,7 +80,7 @@ def make_request(path: Path, options: ExtractOptions, is_demo: bool = False) -> 
             "There is no text to extract from.\nGive a corpus, and in the config a `kb` with the names to find."
         )
     # Dates and shares choose what to train on. Extraction reads everything.
-    align = config.align.model_copy(update={"ner": ner, **dict.fromkeys(["split_date", "start_date", "end_date"])})
+    align = config.align.model_copy(update=dict.fromkeys(["split_date", "start_date", "end_date"]))
     out = base["out"] / Path(settings.out.replace("{date}", date.today().isoformat())).expanduser()
     rejected = [base["rejected"] / Path(name).expanduser() for name in settings.rejected]
     for file in rejected:
@@ -82,33 +88,50 @@ def make_request(path: Path, options: ExtractOptions, is_demo: bool = False) -> 
             raise DsreError(
                 f"{file} is not a file.\nGive a table of the head, relation and tail of each rejected fact."
             )
-    model, inputs = (
-        settings.model,
-        [*named_inputs(path), *(Path(entry).expanduser() for entry in typed.corpus), *rejected],
-    )
+    gold = base["gold"] / Path(settings.gold).expanduser() if settings.gold else None
+    if gold and not gold.is_file():
+        raise DsreError(f"{gold} is not a file.\nGive a table of the head, relation and tail of each true fact.")
+    model, tables = settings.model, [*rejected, *filter(None, [gold])]
+    inputs = [*named_inputs(path), *(Path(entry).expanduser() for entry in typed.corpus), *tables]
     if model and (local := base["model"] / Path(model).expanduser()).is_dir():
         calibration_of(local, options.trust_code)
         model = str(local)
     check_destination(
         out, FORMATS, [*inputs, *(Path(each) for each in (ner, model) if each and not is_model_name(each))]
     )
-    return Request(config.model_copy(update={"align": align}), settings, model, out, rejected)
+    # The answers must never be read as text, though they lie among it.
+    corpus = {name: file for name, file in config.data.corpus.items() if not (gold and file.samefile(gold))}
+    config = config.model_copy(update={"align": align, "data": config.data.model_copy(update={"corpus": corpus})})
+    return Request(config, settings, model, out, rejected, gold, ner)
 
 
-def following(config: Config, trained: Reading) -> tuple[Config, list[str]]:
-    """Return the config with the model's way of reading, and a note for each setting that it gives otherwise."""
+def following(request: Request, trained: Reading) -> tuple[Config, Reading, list[str]]:
+    """Return the config and the settings for reading text as the model did, and a note on each difference."""
+    config, own = request.config, asdict(request.config.reading)
     stated = {"language"} & config.data.model_fields_set | config.align.model_fields_set
-    own = asdict(config.reading)
     values = {name: value for name, value in asdict(trained).items() if value is not None}
-    differing = [name for name in values if name in stated and own[name] != values[name] and name != "never_match"]
+    differing = [name for name in values if name in stated - _FIXED_BY_TRAINING and own[name] != values[name]]
     notes = [
         f"{name} is {own[name]} as the config says, but the model was trained with {values[name]}."
         for name in differing
     ]
+    if config.align.ner and not trained.ner:
+        notes.append(
+            "This model was trained without `ner`, so it finds only the KB's names. `dsre run` trains it anew."
+        )
     values |= {name: own[name] for name in differing}
     values["never_match"] = list(dict.fromkeys([*trained.never_match, *config.align.never_match]))
-    data = config.data.model_copy(update={"language": values.pop("language")})
-    return config.model_copy(update={"data": data, "align": config.align.model_copy(update=values)}), notes
+    values["date_format"] = config.data.date_format or trained.date_format
+    reading = replace(config.reading, **values)
+    if request.pipeline:
+        reading = with_pipeline(reading, request.pipeline)
+    elif trained.pipeline and Path(trained.pipeline).is_absolute() and not Path(trained.pipeline).exists():
+        reading = with_pipeline(reading, config.reading.pipeline or trained.pipeline)  # the project has moved
+    if request.pipeline and reading.pipeline != trained.pipeline:
+        notes.append(f"The model was trained on the names of {trained.pipeline}, so its confidences may be off.")
+    data = config.data.model_copy(update={"language": reading.language})
+    align = config.align.model_copy(update={name: values[name] for name in values.keys() & AlignSettings.model_fields})
+    return config.model_copy(update={"data": data, "align": align}), reading, notes
 
 
 def _seen_from(folder: Path, entry: str) -> str:

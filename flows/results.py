@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
+from dsre.tasks.extraction.gold import MISSES
 from dsre.tasks.report.gaps import gaps_to_best
 from dsre.tasks.report.tables import Spread
 from dsre_model.errors import DsreError
@@ -78,7 +79,20 @@ def extraction_summary(result: dict[str, Any]) -> list[str]:
             "On validation that threshold gave precision {precision:.2f} and recall {recall:.2f}.".format(**threshold)
         )
     lines += [f"Left out {count:,} {words}" for key, words in _LEFT_OUT.items() if (count := result[f"left_out_{key}"])]
-    return lines + [f"The earlier output is kept as {copy}." for copy in filter(None, [result["earlier_output"]])]
+    lines += [f"The earlier output is kept as {copy}." for copy in filter(None, [result["earlier_output"]])]
+    return lines + (_gold_summary(result["gold"]) if "gold" in result else [])
+
+
+def _gold_summary(gold: dict[str, Any]) -> list[str]:
+    lines = [
+        "Against {true_facts:,} true facts: precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}. "
+        "The best F1 at this threshold or a higher one is {best_f1:.3f}.".format(**gold),
+        "{candidate_recall:.1%} of them are candidates, among {candidates_per_true_fact:,.0f} pairs for each.".format(
+            **gold
+        ),
+    ]
+    missed = [f"  {count:,} {words}." for reason, words in MISSES.items() if (count := gold[f"missed_{reason}"])]
+    return lines + (["Of those that were missed, which missed.csv in MLflow lists:", *missed] if missed else [])
 
 
 def is_sweep(result: dict[str, Any]) -> bool:

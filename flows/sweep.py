@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from dsre.flows.data_steps import Steps
+from dsre.flows.data_steps import Mentions, Steps
 from dsre.flows.execution.workers import has_gpu
 from dsre.flows.plan import Plan
 from dsre.flows.tracking.model_runs import ModelRuns
@@ -14,11 +14,11 @@ from dsre.flows.tracking.record import Record
 from dsre.storage.workspace import read_json
 from dsre.tasks.cache_key import key_of
 from dsre.tasks.config.trainings import Training
+from dsre.tasks.data.relation_types import RELATION_TYPES
 from dsre.tasks.evaluation.evaluate import evaluate
 from dsre.tasks.evaluation.score import score_predictions
 from dsre.tasks.stage import Job, KeyedJob, Output
 from dsre.tasks.text.names import NAMES
-from dsre.tasks.training.pretrained import fetch_transformer
 from dsre.tasks.training.train import train
 from dsre_model.parts import own_files
 
@@ -30,7 +30,7 @@ class Sweep:
     plan: Plan
     steps: Steps
     record: Record
-    mentions: Output
+    mentions: Mentions
     bags: Output
     trained: Folders = field(default_factory=lambda: defaultdict(dict))
     evaluated: Folders = field(default_factory=lambda: defaultdict(dict))
@@ -78,8 +78,7 @@ class Sweep:
         """Return its bags, and the folder of its transformer."""
         config, (word_size, transformer) = self.plan.config, training.vocabulary
         if transformer:
-            source = Path(transformer) if Path(transformer).is_absolute() else transformer
-            folder = self.steps.run(fetch_transformer.job(source=source)).folder
+            folder = self.steps.transformer(transformer)
             return self.steps.bags(config, self.mentions, folder), folder
         if not word_size:
             return self.bags, None
@@ -94,7 +93,9 @@ class Sweep:
             embeddings=bags.folder / "embeddings.npy",
             relations=self.mentions.folder / "relations.json",
             names=self.mentions.folder / NAMES,
-            reading=self.plan.config.reading,
+            reading=self.mentions.reading,
+            tagger=self.mentions.tagger,
+            relation_types=self.mentions.folder / RELATION_TYPES if self.plan.config.data.corpus else None,
             kb=self.mentions.folder / "kb.parquet" if training.settings.reads_kb else None,
             pretrained=pretrained,
             settings=training.settings,

@@ -13,7 +13,7 @@ import polars as pl
 
 from dsre.storage.workspace import FOLDERS, STAMP
 from dsre_model.errors import DsreError, explain_os_error
-from dsre_model.schema import EXTRACTED, write_table
+from dsre_model.schema import EXTRACTED, TYPE_COLUMNS, write_table
 
 FORMATS = (".parquet", ".csv", ".jsonl")
 _FORMULA = r"(\s*[=+\-@]|[\t\r])"  # how a cell starts that a spreadsheet would compute
@@ -82,15 +82,21 @@ def write_facts(facts: pl.DataFrame, path: Path) -> None:
     elif path.suffix.lower() == ".jsonl":
         facts.write_ndjson(path)
     else:
-        _for_spreadsheets(facts).write_csv(path, include_bom=True, quote_style="non_numeric")
+        write_spreadsheet(_flattened(facts), path)
 
 
-def _for_spreadsheets(facts: pl.DataFrame) -> pl.DataFrame:
-    """Flatten the evidence to its best sentence and to JSON, and keep any cell from being read as a formula."""
+def write_spreadsheet(table: pl.DataFrame, path: Path) -> None:
+    """Write a CSV file in which a spreadsheet reads no cell as a formula."""
+    escaped = table.with_columns(pl.col(pl.String).str.replace(f"^{_FORMULA}", "'$1"))
+    escaped.write_csv(path, include_bom=True, quote_style="non_numeric")
+
+
+def _flattened(facts: pl.DataFrame) -> pl.DataFrame:
+    """Flatten the evidence to its best sentence and to JSON."""
     evidence = pl.col("evidence")
     flat = facts.select(
-        pl.exclude("evidence"),
+        pl.exclude("evidence", *TYPE_COLUMNS),
         sentence=evidence.list.first().struct.field("text"),
         evidence=pl.format("[{}]", evidence.list.eval(pl.element().struct.json_encode()).list.join(",")),
     )
-    return flat.with_columns(pl.col(pl.String).str.replace(f"^{_FORMULA}", "'$1"))
+    return flat.hstack(facts.select(TYPE_COLUMNS))  # last, so that the other columns keep their places

@@ -19,3 +19,15 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture(scope="session")
+def small_encoder(tmp_path_factory):
+    """A folder with the first of the six layers of the default encoder, which is downloaded on first use."""
+    from dsre_model.encoders.transformer import pretrained
+    from dsre_model.settings import FusionSettings
+
+    folder, name = tmp_path_factory.mktemp("one-layer"), FusionSettings().transformer
+    pretrained("AutoModel", name, num_hidden_layers=1).save_pretrained(folder)
+    pretrained("AutoTokenizer", name).save_pretrained(folder)
+    return folder

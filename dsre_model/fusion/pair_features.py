@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -15,7 +16,7 @@ from dsre_model.features.bags import bag_sizes
 from dsre_model.features.entities import Profiles, WordMeans, common_types, type_hashes
 from dsre_model.features.graph import Graph, Paths
 from dsre_model.features.hashes import indices_in, pair_hashes
-from dsre_model.schema import FACTS
+from dsre_model.schema import FACTS, PAIR, VALUE_TYPES
 from dsre_model.settings import FusionSettings
 from dsre_model.training.loop import TrainingState
 from dsre_model.training.states import State, merge_states, sub_state
@@ -71,7 +72,12 @@ class FittedFeatures:
         no_facts = FACTS.empty_table()
         bags, graph, paths = training.bags, Graph.of(no_facts, no_facts), None
         if settings.graph_hops:
-            sources = [facts_of(bags), *([training.kb] if training.kb else [])]
+            # A date or a number joins all the entities that share it, and says nothing of them.
+            has_value = pc.is_in(bags["tail_type"], pa.array(VALUE_TYPES))
+            sources = [
+                facts_of(bags.select([*PAIR, "relations"]).filter(pc.invert(has_value))),
+                *([training.kb] if training.kb else []),
+            ]
             facts = pa.concat_tables(each.select(FACTS.names).cast(FACTS) for each in sources)
             graph = Graph.of(facts, training.held_out or no_facts)
             paths = graph.paths(hashes, settings.graph_hops)

@@ -4,12 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dsre.flows.data_steps import Steps, check_splits, opened_steps
+from dsre.flows.data_steps import Steps, check_splits, corpus_options, opened_steps
 from dsre.flows.options import RunOptions
 from dsre.flows.plan import make_plan, with_dataset
 from dsre.storage.workspace import DEFAULT_WORKSPACE, Place, read_json
 from dsre.tasks.config.loading import DEFAULT_CONFIG
 from dsre.tasks.config.schema import Config
+from dsre.tasks.data.ner_advice import ner_advice
+from dsre.tasks.text.names import NAMES
+from dsre.tasks.text.sections import read_sections
+from dsre.tasks.text.tally import Tally
 from dsre_model.errors import DsreError
 
 
@@ -34,6 +38,10 @@ def _findings(loaded: Config, steps: Steps) -> Findings:
     report = read_json(mentions.folder / "report.json")
     text = (mentions.folder / "report.txt").read_text(encoding="utf-8")
     obstacle = None
+    if loaded.data.corpus and not loaded.align.ner:
+        sections = read_sections(loaded.data.corpus, **corpus_options(loaded), tally=Tally())
+        report["advice"] = advice = ner_advice(sections, mentions.folder / NAMES, loaded.data.language)
+        text += f"\n{advice}\n" if advice else ""
     try:
         report["notes"] = check_splits(mentions, "full")
         text += "".join(f"\n{note}\n" for note in report["notes"])

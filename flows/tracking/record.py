@@ -10,8 +10,10 @@ from hashlib import sha256
 from importlib import metadata
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import polars as pl
 from prefect.artifacts import create_link_artifact, create_markdown_artifact
 from prefect.runtime import flow_run
 
@@ -19,6 +21,7 @@ from dsre.flows.results import comparisons, headline, results_table
 from dsre.flows.servers.addresses import mlflow_page, mlflow_url
 from dsre.storage.mlflow.runs import DESCRIPTION, Run, Tracker
 from dsre.storage.workspace import MANIFEST, Workspace, read_json
+from dsre.storage.writers import write_spreadsheet
 from dsre.tasks.config.idle_settings import section_in_use, settings_in_use
 from dsre.tasks.config.schema import Config
 from dsre.tasks.config.trainings import Training
@@ -134,6 +137,13 @@ class Record:
         self.result |= {"output": str(path), **counts}
         self.parent.log(params, counts)
         self.parent.log_path(path)
+
+    def gold(self, metrics: Mapping[str, float], missed: pl.DataFrame) -> None:
+        """Log how an extraction did on the user's true facts, and the table of those that it missed."""
+        self.parent.log(metrics={f"gold_{name}": value for name, value in metrics.items()})
+        with TemporaryDirectory() as folder:
+            write_spreadsheet(missed, path := Path(folder) / "missed.csv")
+            self.parent.log_path(path)
 
     def facts(self, lines: Iterable[str]) -> None:
         """Show what an extraction wrote and left out, on the run's pages in Prefect and MLflow."""

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from typing import NamedTuple
 
@@ -19,6 +19,16 @@ class Paragraph(NamedTuple):
     text: str
 
 
+class LinkedSpan(NamedTuple):
+    """This is a span of a document that the user has already marked as an entity, perhaps with its id."""
+
+    start: int  # in its document
+    end: int
+    id: str | None = None
+    type: str | None = None
+    name: str | None = None
+
+
 class Document(NamedTuple):
     """A document is one article, row or file of a corpus. Its `place` says where it is, in words for a message."""
 
@@ -26,6 +36,8 @@ class Document(NamedTuple):
     date: date | None
     place: str
     paragraphs: Iterable[Paragraph]
+    title: str | None = None
+    spans: Sequence[LinkedSpan] | None = None  # if given, they are all of its entities
 
 
 def paragraphs_of_text(text: str, per_line: bool) -> Iterator[Paragraph]:

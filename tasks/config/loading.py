@@ -50,7 +50,7 @@ def named_inputs(path: Path) -> list[Path]:
     data, extract = _lowered(sections.get("data")), _lowered(sections.get("extract"))
     values = [
         *(data.get(name) for name in (*_OF_TRAINING, "kb", "entities") if name != "dataset"),
-        *(extract.get(name) for name in ("corpus", "rejected")),
+        *(extract.get(name) for name in ("corpus", "rejected", "gold")),
     ]
     entries = [entry for value in values for entry in (value if isinstance(value, list) else [value])]
     inputs = [path.absolute().parent / Path(entry.strip()).expanduser() for entry in entries if isinstance(entry, str)]

@@ -5,8 +5,9 @@ A stage's cache key holds the values that it takes from here, and not this file'
 
 import codecs
 import difflib
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from importlib.util import find_spec
 from pathlib import Path
@@ -28,16 +29,29 @@ from pydantic import (
 from dsre.storage.datasets import BENCHMARKS, OPENNRE_URL
 from dsre.storage.readers.dates import parse_date
 from dsre.storage.readers.files import find_files
+from dsre_model.schema import VALUE_TYPES
 from dsre_model.settings import require
 
 if TYPE_CHECKING:
     from dsre.tasks.config.train_section import TrainSettings
 
-_INPUTS = ("kb", "entities", "corpus", "train", "val", "test", "relations", "vectors", "predictions", "rejected")
+_INPUTS = (
+    "kb",
+    "entities",
+    "corpus",
+    "train",
+    "val",
+    "test",
+    "relations",
+    "vectors",
+    "predictions",
+    "rejected",
+    "gold",
+)
 _COLUMNS = {
     "kb": ("head", "relation", "tail"),
     "entities": ("id", "name", "aliases", "type"),
-    "corpus": ("text", "id", "date"),
+    "corpus": ("text", "id", "date", "title"),
 }
 _FREEBASE_TYPES = [
     "/people/person",
@@ -49,10 +63,16 @@ _FREEBASE_TYPES = [
 
 NER_TYPES = {
     **dict.fromkeys(["PERSON", "PER"], "person"),
-    **dict.fromkeys(["GPE", "LOC"], "location"),
+    **dict.fromkeys(["GPE", "LOC", "FAC"], "location"),
     "ORG": "organization",
     "WORK_OF_ART": "work",
+    "PRODUCT": "product",
+    "EVENT": "event",
 }
+LEARN = "learn"  # in place of a pipeline's name, it asks for a tagger that learns from the KB's names
+_ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_SPACY_PACKAGE = re.compile(r"[a-z]{2,3}_(core|ent|dep|sent)_(web|news|wiki|ud)_(sm|md|lg|trf)").fullmatch
 
 
 @dataclass(frozen=True)
@@ -66,9 +86,24 @@ class Reading:
     max_sentence_entities: int = 30
     never_match: Sequence[str] = ()
     shared_names: str | None = None  # format 2 did not record it
+    ner: Sequence[str] = ()  # LEARN, and a spaCy pipeline's package or absolute folder
+    ner_types: Mapping[str, str] = field(default_factory=dict)
+    short_forms: bool = False
+    values: Sequence[str] = ()  # the types of value that the KB's relations have
+    date_format: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "never_match", tuple(self.never_match))  # JSON gives a list, which cannot be hashed
+        for name in ("never_match", "ner", "values"):  # JSON gives lists
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    @property
+    def pipeline(self) -> str | None:
+        return next((name for name in self.ner if name != LEARN), None)
+
+    @property
+    def links_entities(self) -> bool:
+        """Tell whether every sentence must be read, since there is more to find than the KB's exact names."""
+        return bool(self.ner or self.short_forms or self.values)
 
 
 def _existing_file(path: Path, info: ValidationInfo) -> Path:
@@ -78,14 +113,33 @@ def _existing_file(path: Path, info: ValidationInfo) -> Path:
     return path
 
 
-def spacy_folder(name: str, base: Path) -> str:
-    """Return the folder of a spaCy pipeline, given as a folder or a package, without the slow import of spaCy."""
-    folder = base / Path(name).expanduser()
-    if not folder.is_dir() and name.isidentifier() and (package := find_spec(name)) and package.origin:
+def spacy_folder(name: str) -> Path:
+    """Return the folder of a spaCy pipeline, given as a package or a folder, without the slow import of spaCy."""
+    folder = Path(name)
+    if name.isidentifier() and (package := find_spec(name)) and package.origin:
         folder = next(Path(package.origin).parent.glob("*/config.cfg"), folder / "config.cfg").parent
-    remedy = "Install one, as with `python -m spacy download en_core_web_sm`, or give its folder"
-    require((folder / "config.cfg").is_file(), f"{name} is not a spaCy pipeline. {remedy}")
-    return str(folder.absolute())
+    if not (folder.is_absolute() and (folder / "config.cfg").is_file()):
+        if _SPACY_PACKAGE(name):
+            raise ValueError(f"the spaCy pipeline {name} is not installed.\nRun: python -m spacy download {name}")
+        raise ValueError(
+            f'{name} is not a spaCy pipeline.\nGive "{LEARN}", a pipeline\'s folder, or a package such as '
+            "en_core_web_sm, which `python -m spacy download en_core_web_sm` installs"
+        )
+    return folder
+
+
+def recognisers(names: Sequence[str], base: Path) -> list[str]:
+    """Return the values of `ner` as a model records them, with a pipeline's folder found from `base`."""
+    pipelines = [name for name in names if name.lower() != LEARN]
+    require(len(pipelines) < 2, f'give one spaCy pipeline at most, with or without "{LEARN}"')
+    found = [
+        str(folder.absolute()) if (folder := base / Path(name).expanduser()).is_dir() else name for name in pipelines
+    ]
+    return [LEARN] * (len(pipelines) < len(names)) + found
+
+
+def _folder_or_name(name: str, info: ValidationInfo) -> str:
+    return str(folder.absolute()) if (folder := (info.context or Path()) / Path(name).expanduser()).is_dir() else name
 
 
 def _codec(name: str) -> str:
@@ -238,7 +292,9 @@ class AlignSettings(Section):
     paragraph_per_line: bool = False
     max_sentence_tokens: Count = 1000
     max_sentence_entities: Count = 30  # a sentence gives a mention for each ordered pair, so lists would flood the data
-    ner: Annotated[Text, AfterValidator(lambda name, info: spacy_folder(name, info.context or Path()))] | None = None
+    ner: Annotated[Texts, AfterValidator(lambda names, info: recognisers(names, info.context or Path()))] = []
+    ner_encoder: Annotated[Text, AfterValidator(_folder_or_name)] | None = None  # by default, one for the language
+    short_forms: bool | None = None  # by default, with `ner`
     ner_types: dict[Text, Text] = NER_TYPES
 
     @property
@@ -250,6 +306,21 @@ class AlignSettings(Section):
         require(self.test_share + self.val_share < 1, "test_share and val_share together must stay below 1")
         days = [day for day in (self.start_date, self.split_date, self.end_date) if day]
         require(days == sorted(days), "start_date, split_date and end_date must come in that order")
+        require(LEARN in self.ner or not self.ner_encoder, f'ner_encoder has no effect without ner = "{LEARN}"')
+        return self
+
+
+class RelationSettings(Section):
+    """[relation.NAME] states what is otherwise learnt from that relation's facts."""
+
+    head: Texts = []  # the types that it may have
+    tail: Texts = []
+    symmetric: bool | None = None
+
+    @model_validator(mode="after")
+    def _no_value_as_head(self) -> Self:
+        values = {name.lower() for name in (*self.head, *(self.tail if self.symmetric else ()))} & set(VALUE_TYPES)
+        require(not values, f"a {min(values, default='')} is only ever a tail, of a relation that is not symmetric")
         return self
 
 
@@ -286,6 +357,7 @@ class ExtractSettings(Section):
     rejected: Texts = []
     ner: Text | None = None
     evidence: Count = 3
+    gold: Text | None = None
 
     @model_validator(mode="after")
     def _one_threshold(self) -> Self:
@@ -306,6 +378,7 @@ class Config(Section):
     data: DataSettings
     kb: KbSettings = Field(default_factory=KbSettings)
     align: AlignSettings = Field(default_factory=AlignSettings)
+    relation: dict[Text, RelationSettings] = {}
     ingest: IngestSettings = Field(default_factory=IngestSettings)
     preprocess: PreprocessSettings = Field(default_factory=PreprocessSettings)
     # Stages import this module and must not import the presets, so loading.py resolves this name.
@@ -315,8 +388,15 @@ class Config(Section):
 
     @property
     def reading(self) -> Reading:
-        shared = self.align.model_dump(include=set(Reading.__annotations__))
-        return Reading(language=self.data.language, **shared)
+        """Return how the config says to read text. The types of value to find come from the KB, later."""
+        align = self.align
+        shared = align.model_dump(include=set(Reading.__annotations__))
+        shared["short_forms"] = bool(align.ner) if align.short_forms is None else align.short_forms
+        return Reading(language=self.data.language, date_format=self.data.date_format, **shared)
+
+    @property
+    def ner_encoder(self) -> str:
+        return self.align.ner_encoder or (_ENGLISH_ENCODER if self.data.language == "en" else _MULTILINGUAL_ENCODER)
 
     @model_validator(mode="after")
     def _no_idle_section(self) -> Self:
@@ -324,6 +404,9 @@ class Config(Section):
         require(
             not getattr(self, idle).model_fields_set,
             f"[{idle}] has no effect on this data, which goes through {used}.\nRemove it, or use [{used}]",
+        )
+        require(
+            used == "align" or not self.relation, "[relation] is for a `corpus`, and has no effect on labelled files"
         )
         has_kb = bool(self.data.kb or self.data.entities)
         require(has_kb or not self.kb.model_fields_set, "[kb] has no effect without a `kb` under [data]")

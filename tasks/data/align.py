@@ -9,19 +9,24 @@ from tempfile import TemporaryFile
 
 import numpy as np
 import polars as pl
-import pyarrow.parquet as pq
 
 from dsre.storage.readers.drops import Drops
 from dsre.storage.workspace import read_json
-from dsre.tasks.config.schema import AlignSettings
+from dsre.tasks.config.schema import AlignSettings, RelationSettings
+from dsre.tasks.data.kb_values import kb_facts
+from dsre.tasks.data.labels import Labeller
 from dsre.tasks.data.mentions import in_split, merge_repeats, unnested, write_mentions
+from dsre.tasks.data.relation_types import Signature, stated_for
+from dsre.tasks.data.shards import spellings_of, tables_in
+from dsre.tasks.data.signatures import learn_types
 from dsre.tasks.data.spill import Spill
-from dsre.tasks.data.splits import split_of
+from dsre.tasks.data.splits import is_in_train, split_of
 from dsre.tasks.stage import stage
-from dsre.tasks.text.passages import Tally
+from dsre.tasks.text.names import NAMES
+from dsre.tasks.text.tally import Tally
 from dsre_model.errors import DsreError
 from dsre_model.progress import Progress
-from dsre_model.schema import PAIR, read_table
+from dsre_model.schema import PAIR, VALUE_TYPES, read_table
 
 _TOP_NAMES = 30
 _ROWS_AT_ONCE = 50_000
@@ -34,15 +39,17 @@ def align(
     kb: Path,
     split_files: Mapping[str, Path],
     shards: Mapping[str, Path],
-    names: Path,
+    gazetteer: Path,
     settings: AlignSettings,
+    stated: Mapping[str, RelationSettings],
 ) -> None:
     """Label the corpus's mentions with the KB's facts, and split them by pair into train, val and test.
 
-    `kb`, `split_files`, `shards` and `names` come from read_kb, split_corpus, find_mentions and build_gazetteer.
+    `kb`, `split_files`, `shards` and `gazetteer` come from read_kb, split_corpus, find_mentions and build_gazetteer.
+    `stated` is the config's [relation].
     """
-    shutil.copyfile(names, output / names.name)
-    facts, kb_report = pl.DataFrame(read_table(kb / "facts.parquet")), read_json(kb / "report.json")
+    shutil.copyfile(gazetteer / NAMES, output / NAMES)
+    kb_report = read_json(kb / "report.json")
     drops = Drops(kb_report["dropped"] | kb_report["unusable"])
     tally = Tally(drops)
     for folder in (*split_files.values(), *shards.values()):
@@ -53,11 +60,12 @@ def align(
             'Give the rows a "date", name their column as columns.corpus.date under [data], or unset it.'
         )
 
+    labeller = _labeller(kb, gazetteer, shards, settings, stated)
+    labeller.types.save(output)
     with TemporaryFile(dir=output) as file:
         spill, related = Spill(file, tally.read["mentions_found"]), 0
         for mentions in _mentions_of_shards(shards):
-            labels = facts.join(mentions, PAIR, how="semi").group_by(PAIR).agg(relations=pl.col("relation").sort())
-            mentions = mentions.join(labels, PAIR, how="left")
+            mentions = labeller.labelled(mentions, drops)
             related += mentions["relations"].count()
             spill.add(_split(mentions, settings, drops))
         if not related:
@@ -67,19 +75,45 @@ def align(
             "values_with_a_comma_read_as_one_name": kb_report["commas"],
             "most_matched_names": _most_common(tally.matched),
             "most_matched_shared_names": _most_common(tally.shared),
+            "relation_types": {name: _in_words(each) for name, each in labeller.types.signatures.items()},
         }
-        write_mentions(output, _downsampled(spill, settings.max_na_ratio, drops), facts, report, drops)
+        values = labeller.entities.filter(pl.col("type").is_in(VALUE_TYPES))
+        graph = labeller.facts.join(values, left_on="tail_id", right_on="id", how="anti", maintain_order="left")
+        write_mentions(output, _downsampled(spill, settings.max_na_ratio, drops), graph, report, drops)
+
+
+def _labeller(
+    kb: Path,
+    gazetteer: Path,
+    shards: Mapping[str, Path],
+    settings: AlignSettings,
+    stated: Mapping[str, RelationSettings],
+) -> Labeller:
+    """Return a labeller with the relations' types, which are learnt from train's facts and then overridden."""
+    facts, entities = kb_facts(kb, gazetteer), pl.read_parquet(gazetteer / NAMES, columns=["id", "type"], glob=False)
+    entities, spellings = entities.unique("id"), spellings_of(shards.values())
+    in_train = is_in_train(settings.test_share + settings.val_share)
+    seeds = facts.filter(in_train)
+    known_types = [*entities["type"].unique(), *spellings["type"].unique()]
+    types = learn_types(seeds, entities, spellings).with_stated(
+        stated_for(stated, facts["relation"].unique(), known_types)
+    )
+    return Labeller(types.both_ways(facts), types.both_ways(seeds), entities, types)
+
+
+def _in_words(signature: Signature) -> str:
+    arrow = "<->" if signature.symmetric else "->"
+    return f"{' or '.join(signature.head)} {arrow} {' or '.join(signature.tail)}{' (symmetric)' * signature.symmetric}"
 
 
 def _mentions_of_shards(shards: Mapping[str, Path]) -> Iterator[pl.DataFrame]:
     waiting, progress = [], Progress("align: labelling", len(shards))
     for folder in shards.values():
-        with pq.ParquetFile(folder / "sentences.parquet") as file:
-            for group in range(file.num_row_groups):
-                waiting.append(unnested(pl.DataFrame(file.read_row_group(group))))
-                if sum(map(len, waiting)) >= _ROWS_AT_ONCE:
-                    yield pl.concat(waiting, rechunk=True)
-                    waiting = []
+        for sentences in tables_in(folder, "sentences"):
+            waiting.append(unnested(sentences))
+            if sum(map(len, waiting)) >= _ROWS_AT_ONCE:
+                yield pl.concat(waiting, rechunk=True)
+                waiting = []
         progress.advance()
     if waiting:
         yield pl.concat(waiting, rechunk=True)
@@ -90,8 +124,14 @@ def _most_common(counts: Counter[str]) -> dict[str, int]:
 
 
 def _split(mentions: pl.DataFrame, settings: AlignSettings, drops: Drops) -> pl.DataFrame:
-    """Give each mention its pair's split, and drop those on the wrong side of `split_date`."""
-    mentions = mentions.with_columns(split=split_of(pl.col("draw"), settings.test_share, settings.val_share))
+    """Give each mention its pair's split, and drop those on the wrong side of `split_date`.
+
+    Unknown pairs stay in train, where a model learns to rank facts above them (Elkan and Noto 2008). They are kept out
+    of val and test, where they would count as mistakes and hold every confidence down.
+    """
+    every = mentions.with_columns(split=split_of(pl.col("draw"), settings.test_share, settings.val_share))
+    mentions = every.filter((pl.col("split") == "train") | ~pl.col("is_unknown"))
+    drops.count("mentions of a new name in val or test, whose truth is unknown", len(every) - len(mentions))
     if settings.split_date is None:
         return mentions
     in_period = mentions.filter((pl.col("split") == "test") == (pl.col("date") >= settings.split_date))
@@ -106,7 +146,8 @@ def _downsampled(spill: Spill, na_ratio: float, drops: Drops) -> Iterator[pl.Dat
         is_surplus = (pl.col("split") == "train") & pl.col("relations").is_null() & (pl.col("draw") > last_kept)
         kept = chunk.filter(~is_surplus)
         drops.count("mentions of NA pairs in train, beyond max_na_ratio", len(chunk) - len(kept))
-        yield merge_repeats(kept, drops).sort("draw", maintain_order=True)
+        merged = merge_repeats(kept, drops).sort("draw", maintain_order=True)
+        yield merged.with_columns(pl.when(~pl.col("is_unknown")).then("relations"))
 
 
 def _last_kept_draw(spill: Spill, ratio: float) -> float:

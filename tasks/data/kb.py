@@ -20,6 +20,7 @@ from dsre.storage.readers.kb import (
 from dsre.storage.readers.tables import tidy
 from dsre.storage.workspace import write_json
 from dsre.tasks.config.schema import KbSettings
+from dsre.tasks.data.kb_values import literal_tails
 from dsre.tasks.stage import stage
 from dsre_model.errors import DsreError
 from dsre_model.schema import ENTITIES, FACTS, write_table
@@ -58,6 +59,9 @@ def read_kb(
     degrees = pl.concat([facts["head_id"], facts["tail_id"]]).alias("id").value_counts(name="facts")
     if named is None:  # heads and tails are the names
         named = degrees.select("id", name="id", aliases=pl.lit([]), type=None).cast(ENTITY_TABLE)
+    elif kb:
+        literals = literal_tails(facts, named).to_frame("id")
+        named = pl.concat([named, literals.with_columns(name="id", aliases=pl.lit([]), type=None).cast(ENTITY_TABLE)])
     unusable = Drops()
     usable = _usable(kb, facts, named, unusable) if kb else facts
     read.update(kb_facts=len(facts), kb_facts_usable=len(usable), kb_entities=len(named))

@@ -23,6 +23,7 @@ class SplitCounts:
     def __init__(self) -> None:
         self.splits = {split: Counter(mentions=0, na_mentions=0, pairs=0, na_pairs=0) for split in SPLITS}
         self.labels: dict[str, Counter[str]] = defaultdict(Counter)
+        self.unknown: Counter[str] = Counter()
         self.sentences = {split: pl.Series(dtype=pl.UInt64) for split in SPLITS}  # their hashes
 
     def add(self, mentions: pl.DataFrame) -> None:
@@ -30,6 +31,8 @@ class SplitCounts:
             pairs, related = rows.select(PAIR).n_unique(), rows.filter(pl.col("relations").list.len() > 0)
             self.splits[split].update(mentions=len(rows), pairs=pairs, na_pairs=pairs - related.select(PAIR).n_unique())
             self.labels[split].update(dict(related["relations"].explode().value_counts().iter_rows()))
+            if unknown := rows["relations"].null_count():
+                self.unknown[f"{split} mentions among the NA ones whose truth is unknown"] += unknown
             self.splits[split]["na_mentions"] += len(rows) - len(related)
             self.labels[split][NA] += len(rows) - len(related)
             self.sentences[split] = pl.concat([self.sentences[split], rows["text"].hash()]).unique()
@@ -66,6 +69,7 @@ def write_report(
     report = {name: body for name, body in report.items() if name != "overlap"} | {
         "splits": splits,
         "relations": by_relation,
+        "new_names": split_counts.unknown,
         "test_relations_that_no_model_scores": sorted(set(facts["test"]["relation"]) - set(relations)),
         "overlap": report.get("overlap", {}) | split_counts.shared_sentences(),
         "dropped": drops.saved(),
@@ -92,6 +96,8 @@ def _as_text(title: str, body: Any) -> str:
             lines += [f"{drop['count']:>9,}  {reason}", *(" " * 13 + e for e in drop["examples"][:_EXAMPLES_SHOWN])]
     elif isinstance(first := next(iter(body.values())), dict):
         lines = _aligned([["", *first], *([name, *(f"{n:,}" for n in row.values())] for name, row in body.items())])
+    elif isinstance(first, str):
+        lines = [f"{name}: {words}" for name, words in body.items()]
     else:
         lines = _aligned([[name, f"{number:,}"] for name, number in body.items()])
     return "\n".join(f"  {line}" for line in lines)

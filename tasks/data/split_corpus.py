@@ -9,7 +9,8 @@ from xopen import xopen
 from dsre.storage.readers.corpus import CorpusFormat
 from dsre.tasks.data.boundaries import in_shards
 from dsre.tasks.stage import stage
-from dsre.tasks.text.passages import Passage, Period, Tally, read_passages
+from dsre.tasks.text.sections import Period, Section, read_sections
+from dsre.tasks.text.tally import Tally
 from dsre_model.progress import Progress
 
 _PIECES = "*.jsonl.zst"
@@ -17,13 +18,13 @@ _PIECES = "*.jsonl.zst"
 
 @stage()
 def split_corpus(output: Path, *, corpus: Mapping[str, Path], form: CorpusFormat, period: Period | None) -> None:
-    """Split a large corpus file into pieces of a shard's size, which can be searched in parallel."""
+    """Split a large corpus file between documents, into pieces of a shard's size that can be searched in parallel."""
     tally, encode, progress = Tally(), msgspec.json.Encoder().encode, Progress(f"align: reading {', '.join(corpus)}", 1)
-    passages = read_passages(corpus, form, period, tally)
-    for number, piece in enumerate(in_shards(passages, lambda passage: (passage.text, len(passage.text)))):
+    sections = read_sections(corpus, form, period, tally)
+    for number, piece in enumerate(in_shards(sections, lambda section: (section.paragraphs[0].text, section.size))):
         with xopen(output / _PIECES.replace("*", f"{number:06}"), "wb", compresslevel=1, threads=0) as file:
-            for passage in piece:
-                file.write(encode(passage) + b"\n")
+            for section in piece:
+                file.write(encode(section) + b"\n")
         progress.note(f"{tally.read['documents']:,} documents")
     tally.save(output)
 
@@ -33,6 +34,6 @@ def pieces_in(folder: Path) -> list[Path]:
     return sorted(folder.glob(_PIECES))
 
 
-def read_piece(path: Path) -> Iterator[Passage]:
+def read_piece(path: Path) -> Iterator[Section]:
     with xopen(path, "rb", threads=0) as file:
-        yield from map(msgspec.json.Decoder(Passage).decode, file)
+        yield from map(msgspec.json.Decoder(Section).decode, file)

@@ -23,6 +23,12 @@ def split_of(draws: pl.Expr, test_share: float, val_share: float) -> pl.Expr:
     return held_out.otherwise(pl.lit("train"))
 
 
+def is_in_train(held_out_share: float) -> pl.Expr:
+    """Tell which rows' pairs go to train. Whatever is learnt from the KB is learnt from their facts alone."""
+    draws = pl.struct(PAIR).map_batches(lambda pairs: pair_draws(pairs.struct.unnest()), pl.Float64)
+    return draws >= held_out_share
+
+
 def both_ways(pairs: pl.DataFrame) -> pl.DataFrame:
     """Return the pairs followed by their reverses."""
     return pl.concat([pairs.select(PAIR), pairs.select(head_id="tail_id", tail_id="head_id")])

@@ -44,9 +44,9 @@ def annotate(output: Path, *, mentions: Path, model: Path, splits: Sequence[str]
 
 
 def _mentions_in(mentions: Path, splits: Sequence[str], title: str) -> Iterator[pl.DataFrame]:
-    """Yield the mentions of these splits in batches, numbered within each batch."""
+    """Yield the mentions of these splits in batches, numbered within each batch. An unknown pair has no label."""
     for batch in read_batches(mentions, title=title):
-        if len(rows := pl.DataFrame(batch).filter(pl.col("split").is_in(splits))):
+        if len(rows := pl.DataFrame(batch).filter(pl.col("split").is_in(splits), pl.col("relations").is_not_null())):
             yield rows.with_row_index("mention")
 
 

@@ -45,6 +45,7 @@ class Bags:
             score=pl.Series(chosen),
             sentences=pl.Series(self.sizes[rows], dtype=pl.Int32),
             evidence=pl.Series(self._evidence(rows, columns, evidence)),
+            **{name: pl.col(name) for name in TYPE_COLUMNS},
         )
 
     def _evidence(self, rows: np.ndarray, columns: np.ndarray, most: int) -> pa.Array:

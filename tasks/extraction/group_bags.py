@@ -10,7 +10,7 @@ import polars as pl
 from dsre.storage.workspace import write_json
 from dsre.tasks.data.spill import Spill
 from dsre.tasks.stage import stage
-from dsre.tasks.text.passages import Tally
+from dsre.tasks.text.tally import Tally
 from dsre_model.progress import Progress
 
 _SHARDS_AT_ONCE = 100

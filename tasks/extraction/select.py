@@ -1,6 +1,6 @@
 """The end of an extraction: which of the candidates a user gets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from dsre_model.description import Description
 from dsre_model.errors import DsreError
 from dsre_model.evaluation.calibration import FEWEST_FACTS, Calibration, too_few_facts
 from dsre_model.progress import log
-from dsre_model.schema import EXTRACTED, FACTS, read_table
+from dsre_model.schema import EXTRACTED, FACTS
 
 DEFAULT_CONFIDENCE = 0.5
 
@@ -59,18 +59,18 @@ def calibration_note(model: Path, trust_code: bool) -> str | None:
 
 
 def choose_facts(
-    candidates: pl.DataFrame, kb: Path, rejected: pl.DataFrame, earlier: Sequence[Path] | None
+    candidates: pl.DataFrame, kb: pl.DataFrame, rejected: pl.DataFrame, earlier: Iterable[pl.DataFrame] | None
 ) -> tuple[pl.DataFrame, dict[str, int]]:
     """Return the facts, most confident first, and how many were left out for each reason.
 
-    With `earlier` outputs, even none, only new facts are kept.
+    With the facts of `earlier` outputs, even none, only new facts are kept.
     """
-    known = pl.DataFrame(read_table(kb)).with_columns(in_kb=True)
-    every = candidates.join(known, on=FACTS.names, how="left").with_columns(pl.col("in_kb").fill_null(False))
+    every = candidates.join(kb.with_columns(in_kb=True), on=FACTS.names, how="left")
+    every = every.with_columns(pl.col("in_kb").fill_null(False))
     wanted = every if earlier is None else every.filter(~pl.col("in_kb"))
     facts = allowed = wanted.join(rejected, on=FACTS.names, how="anti")
-    for path in earlier or ():
-        facts = facts.join(pl.DataFrame(read_table(path, FACTS.names)), on=FACTS.names, how="anti")
+    for reported in earlier or ():
+        facts = facts.join(reported, on=FACTS.names, how="anti")
     steps = {"in_kb": (every, wanted), "rejected": (wanted, allowed), "reported_before": (allowed, facts)}
     in_order = facts.select(EXTRACTED.names).sort(-pl.col("confidence"), -pl.col("score"), *FACTS.names)
     return in_order, {reason: len(before) - len(after) for reason, (before, after) in steps.items()}

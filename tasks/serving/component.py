@@ -8,8 +8,10 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.util import minibatch
 
+from dsre.storage.readers.documents import LinkedSpan
 from dsre.tasks.serving import load
 from dsre_model.errors import DsreError
+from dsre_model.progress import log
 
 _DOCS_AT_ONCE = 1000
 
@@ -33,7 +35,7 @@ def make_component(
 
 
 class RelationFinder:
-    """This component sets `doc._.relations`, from the KB's names and the Doc's own entities.
+    """This component sets `doc._.relations`, from the Doc's linked entities and those that the model finds.
 
     A bag holds the mentions of one Doc only.
     """
@@ -46,11 +48,10 @@ class RelationFinder:
         ner_types: dict[str, str] | None,
         trust_code: bool,
     ) -> None:
-        from dsre.tasks.config.schema import NER_TYPES
-
         self.arguments, self.process = (model, min_confidence, workspace, ner_types, trust_code), os.getpid()
         self.extractor = load(model, workspace=workspace, trust_code=trust_code)
-        self.min_confidence, self.ner_types = min_confidence, ner_types or NER_TYPES
+        self.min_confidence, self.ner_types = min_confidence, ner_types or self.extractor.reading.ner_types
+        self.has_warned = False
         Doc.set_extension("relations", default=None, force=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -66,27 +67,12 @@ class RelationFinder:
             yield from batch
 
     def _annotate(self, docs: Sequence[Doc]) -> None:
-        from dsre.tasks.text.recogniser import to_ner_spans
-
         if os.getpid() != self.process:  # polars would hang
             raise DsreError(
                 'dsre cannot run in a forked process.\nFirst call multiprocessing.set_start_method("spawn").'
             )
-        entities = [doc.ents for doc in docs]
-
-        def recognise(passages: Sequence[Any]) -> list[Any]:
-            found = []
-            for number, passage in enumerate(passages):
-                start, end = passage.start, passage.start + len(passage.text)
-                inside = (
-                    each
-                    for each in entities[int(passage.document_id)]
-                    if start <= each.start_char and each.end_char <= end
-                )
-                found += to_ner_spans(inside, self.ner_types, number, start)
-            return found
-
-        mentions = self.extractor.mentions(self.extractor.passages(doc.text for doc in docs), recognise)
+        spans = [list(self._spans(doc)) for doc in docs]
+        mentions = self.extractor.mentions(self.extractor.sections((doc.text for doc in docs), spans))
         for doc in docs:
             doc._.relations = []
         facts = self.extractor.facts(mentions, self.min_confidence, 3, ["document_id", "head_id", "tail_id"])
@@ -98,3 +84,15 @@ class RelationFinder:
                 for end in ("start", "end")
             }
             docs[int(best["document_id"])]._.relations.append(fact | offsets)
+
+    def _spans(self, doc: Doc) -> Iterator[LinkedSpan]:
+        """Yield the Doc's linked entities. Its others count only for a model that was trained on new names."""
+        for span in doc.ents:
+            kind = self.ner_types.get(span.label_)
+            if span.kb_id_ not in ("", "NIL"):
+                yield LinkedSpan(span.start_char, span.end_char, span.kb_id_, kind or span.label_)
+            elif kind and self.extractor.reading.ner:
+                yield LinkedSpan(span.start_char, span.end_char, None, kind)
+            elif kind and not self.has_warned:
+                self.has_warned = True
+                log.warning("This model was trained without `ner`, so it leaves out the Doc's entities with no kb_id.")

@@ -1,31 +1,36 @@
 """Read raw text with a model's own gazetteer and text settings, so that it gets the scores that evaluation gave."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from numbers import Integral, Real
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 import msgspec
 import polars as pl
 
-from dsre.storage.readers.documents import paragraphs_of_text
+from dsre.storage.readers.documents import Document, LinkedSpan, Paragraph, paragraphs_of_text
 from dsre.storage.readers.kb import ENTITY_TABLE
-from dsre.tasks.config.schema import Reading
+from dsre.tasks.config.schema import LEARN, Reading, recognisers
 from dsre.tasks.data.mentions import SENTENCES, Mention, mention_tables, pack, unnested, unpacked, without_repeats
+from dsre.tasks.data.relation_types import RelationTypes
 from dsre.tasks.extraction.evidence import NO_CANDIDATES, Bags
 from dsre.tasks.text.characters import fold
+from dsre.tasks.text.merging import merges_of, renamed_mentions, spellings_in
+from dsre.tasks.text.name_forms import name_key
 from dsre.tasks.text.names import NAMES, name_table
-from dsre.tasks.text.passages import Passage, Tally
-from dsre.tasks.text.reader import MentionReader, Recogniser
-from dsre.tasks.text.recogniser import NEW
-from dsre.tasks.text.saved_reading import READING, load_reading
+from dsre.tasks.text.reader import MentionReader
+from dsre.tasks.text.recogniser import Recogniser, load_recognisers
+from dsre.tasks.text.saved_reading import READING, TAGGER, load_reading, pipeline_folder, with_pipeline
+from dsre.tasks.text.sections import Section, sections_of
 from dsre.tasks.text.spans import closest, find_spans, tokenise_around
+from dsre.tasks.text.tally import Tally
 from dsre_model.errors import DsreError, model_file
 from dsre_model.features.words import MENTIONS_AT_ONCE
 from dsre_model.model import Model
-from dsre_model.schema import PAIR, TYPE_COLUMNS
+from dsre_model.schema import NEW, PAIR, TYPE_COLUMNS
 
 MOST_TEXT_FOR_A_PAIR = 2_000_000  # characters, in one call. A pair's sentences are scored together, in memory
 _SIDES = ("head", "tail")
@@ -47,17 +52,27 @@ class Row(TypedDict):
 class Extractor:
     """An extractor scores given pairs, or finds facts, in raw text with one trained model."""
 
-    def __init__(self, folder: Path, device: str = "auto", trust_code: bool = False) -> None:
-        self.model = Model.load(folder, device, trust_code)
+    def __init__(
+        self, folder: Path, device: str = "auto", trust_code: bool = False, ner: str | PathLike[str] | None = None
+    ) -> None:
+        self.model, self.types = Model.load(folder, device, trust_code), RelationTypes.load(folder)
         self.reading, self.names = Reading(), name_table(pl.DataFrame(schema=ENTITY_TABLE))
         if (folder / READING).exists() or (folder / NAMES).exists():  # neither is in format 1, or from `Model.save`
             self.reading = load_reading(folder)
             with model_file(folder / NAMES) as path:
                 self.names = pl.read_parquet(path, glob=False)
+        if ner:
+            self.reading = with_pipeline(self.reading, recognisers([fspath(ner)], Path())[0])
+        # The tagger is loaded now, since a fetched model's folder does not last.
+        self.taggers = load_recognisers(None, {}, folder / TAGGER if LEARN in self.reading.ner else None)
 
     @cached_property
     def reader(self) -> MentionReader:
         return MentionReader(self.names, self.reading)
+
+    @cached_property
+    def recognisers(self) -> list[Recogniser]:
+        return [*self.taggers, *load_recognisers(pipeline_folder(self.reading), self.reading.ner_types, None)]
 
     def score(
         self, sentences: str | Iterable[str], head: str, tail: str, evidence: int = 3, **known: str
@@ -81,43 +96,64 @@ class Extractor:
         asked = asked.with_columns(document_id=pl.col("text").rank("dense").cast(pl.String))
         keys = ["document_id", *PAIR]
         texts = asked.unique("document_id", maintain_order=True).select("document_id", "text").iter_rows()
-        passages = (Passage(number, None, "", 0, 0, text) for number, text in texts)
+        sections = (Section(number, None, "", None, [Paragraph(0, 0, text)], None) for number, text in texts)
         wanted = asked.select(*keys, *TYPE_COLUMNS).unique(keys)
-        matched = pl.concat(part.drop(TYPE_COLUMNS).join(wanted, on=keys) for part in self._mentions(passages, None))
+        matched = pl.concat(part.drop(TYPE_COLUMNS).join(wanted, on=keys) for part in self._mentions(sections))
         # The finder misses a pair if the KB lacks a name, or if it puts the two in different sentences.
         located = mention_tables(
             map(self._mention_by_search, asked.join(matched, on=keys, how="anti").iter_rows(named=True))
         )
         mentions = pl.concat([matched, *(table.drop("split") for table in located)], how="diagonal_relaxed")
-        return self.facts(mentions.with_columns(document_id=pl.lit(None, pl.String)), min_confidence, evidence)
+        mentions = mentions.with_columns(document_id=pl.lit(None, pl.String))
+        return self.facts(mentions, min_confidence, evidence, every_relation=not min_confidence)
 
     def extract(self, documents: str | Iterable[str], min_confidence: float = 0.5, evidence: int = 3) -> pl.DataFrame:
-        """Return the facts between the KB's names in these texts.
+        """Return the facts in these texts, between the entities that the model was trained to find.
 
         A pair's mentions in all the texts form one bag. A document's id is its number.
         """
-        texts = [documents] if isinstance(documents, str) else documents
-        return self.facts(self.mentions(self.passages(texts)), min_confidence, evidence)
+        texts, spellings = [documents] if isinstance(documents, str) else documents, list[pl.DataFrame]()
+        keep = (lambda table: spellings.append(spellings_in(table))) if self.reading.ner else None
+        mentions = pl.concat(self._mentions(self.sections(texts), self.recognisers, keep))
+        if spellings:
+            mentions = renamed_mentions(mentions, merges_of(pl.concat(spellings)))
+        return self.facts(mentions, min_confidence, evidence)
 
-    def passages(self, texts: Iterable[str]) -> Iterable[Passage]:
-        """Yield the texts' paragraphs, with each text's number as its document id."""
+    def sections(self, texts: Iterable[str], spans: Sequence[Sequence[LinkedSpan]] = ()) -> Iterator[Section]:
+        """Yield the texts' sections, with each text's number as its document id. `spans` may list each text's."""
         for number, text in enumerate(texts):
             if not isinstance(text, str) or isinstance(texts, Mapping):
                 raise DsreError(f"Document {number} is not in a list of strings.\nGive the texts alone.")
-            for start, line, paragraph in paragraphs_of_text(text, self.reading.paragraph_per_line):
-                yield Passage(str(number), None, "", start, line, paragraph)
+            paragraphs = paragraphs_of_text(text, self.reading.paragraph_per_line)
+            yield from sections_of(Document(str(number), None, "", paragraphs, None, (spans and spans[number]) or None))
 
-    def mentions(self, passages: Iterable[Passage], recognise: Recogniser | None = None) -> pl.DataFrame:
-        """Return all the mentions in the passages. `recognise` may add names that the KB lacks."""
-        return pl.concat(self._mentions(passages, recognise))
+    def mentions(self, sections: Iterable[Section]) -> pl.DataFrame:
+        """Return the mentions of the sections' own spans, and of the other entities that the model finds in them."""
+        return pl.concat(self._mentions(sections, self.recognisers))
 
-    def _mentions(self, passages: Iterable[Passage], recognise: Recogniser | None) -> Iterator[pl.DataFrame]:
+    def _mentions(
+        self,
+        sections: Iterable[Section],
+        recognisers: Sequence[Recogniser] = (),
+        on_documents: Callable[[pl.DataFrame], object] | None = None,
+    ) -> Iterator[pl.DataFrame]:
         """Yield the mentions in tables of a bounded size. There is always one table at least."""
-        for part in chain([_NO_SENTENCES], self.reader.sentences(passages, Tally(), recognise)):
+        parts = self.reader.sentences(sections, Tally(), recognisers, on_documents, only_given=False)
+        for part in chain([_NO_SENTENCES], parts):
             yield unnested(part.select(SENTENCES.names).cast(_NO_SENTENCES.schema))
 
-    def facts(self, mentions: pl.DataFrame, min_confidence: float, evidence: int, by: list[str] = PAIR) -> pl.DataFrame:
-        """Score the mentions' bags and return the facts, most confident first. A bag's mentions agree in `by`."""
+    def facts(
+        self,
+        mentions: pl.DataFrame,
+        min_confidence: float,
+        evidence: int,
+        by: list[str] = PAIR,
+        every_relation: bool = False,
+    ) -> pl.DataFrame:
+        """Score the mentions' bags and return the facts, most confident first. A bag's mentions agree in `by`.
+
+        A relation that the pair's types rule out is left out, or with `every_relation` has a confidence of 0.
+        """
         if not isinstance(min_confidence, Real) or not 0 <= min_confidence <= 1:
             raise DsreError(f"min_confidence is {min_confidence!r}.\nGive a number between 0 and 1.")
         if not isinstance(evidence, Integral) or evidence < 0:
@@ -132,6 +168,12 @@ class Extractor:
         parts = numbered.with_columns(pl.col("part").first().over(by) // MENTIONS_AT_ONCE).partition_by("part")
         facts = pl.concat(
             Bags(self.model, unpacked(part), by).confident_facts(min_confidence, evidence) for part in parts
+        )
+        facts = self.types.checked(facts, self.names)
+        facts = (
+            facts.with_columns(pl.col("confidence") * pl.col("fits"))
+            .filter(pl.col("fits") | every_relation)
+            .drop("fits")
         )
         return facts.sort("confidence", "score", descending=True, maintain_order=True)
 
@@ -151,15 +193,25 @@ class Extractor:
             folded = pl.Series("folded", map(fold, table[side]), pl.String)
             candidates = self.names.filter(pl.col("folded").is_in(folded.implode())).unique("folded", keep="none")
             named = folded.to_frame().join(candidates, on="folded", how="left", maintain_order="left")
-            ids = table[f"{side}_id"].fill_null(named["id"]).fill_null(NEW + folded)
+            names = [self._unlisted(name, side) for name in table[side]]
+            unlisted = pl.DataFrame(names, {"id": pl.String, "type": pl.String}, orient="row")
+            ids = table[f"{side}_id"].fill_null(named["id"]).fill_null(unlisted["id"])
             known = self.names.filter(pl.col("id").is_in(ids.implode())).unique("id")
             types = ids.replace_strict(known["id"], known["type"], default=None, return_dtype=pl.String)
-            table = table.with_columns(ids, pl.col(f"{side}_type").fill_null(types))
+            table = table.with_columns(ids, pl.col(f"{side}_type").fill_null(types).fill_null(unlisted["type"]))
         if len(same := table.filter(pl.col("head_id") == pl.col("tail_id"))):
             raise DsreError(
                 f"The head and the tail are one entity, {same['head_id'][0]}.\nGive two, or ids that differ."
             )
         return table
+
+    def _unlisted(self, name: str, side: str) -> tuple[str, str | None]:
+        """Return the id and the type that a name has if the KB lacks it."""
+        if side == "tail" and self.reading.values:
+            values = self.reader.finder.linker.values.find(name, self.reading.values)
+            if values and values[0][:2] == (0, len(name)):
+                return values[0].id, values[0].type
+        return NEW + name_key(name), None
 
     def _mention_by_search(self, row: Mapping[str, Any]) -> Mention:
         """Build a row's mention by searching its text for the two names."""

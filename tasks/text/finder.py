@@ -1,4 +1,4 @@
-"""Find the sentences, tokens and entity spans of many paragraphs at once. Sentences and tokens are spaCy's."""
+"""Find the sentences, tokens and entity spans of many documents at once. Sentences and tokens are spaCy's."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,56 +6,72 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from dsre.tasks.config.schema import Reading
 from dsre.tasks.text.characters import Characters
+from dsre.tasks.text.entities import Known, Span
 from dsre.tasks.text.language import Tokeniser
+from dsre.tasks.text.linker import Linker, in_batch
 from dsre.tasks.text.names import Gazetteer
 from dsre.tasks.text.prefilter import candidate_regions
+from dsre.tasks.text.recogniser import Recogniser
+from dsre.tasks.text.sections import Section
+from dsre.tasks.text.shared_names import settled
 from dsre.tasks.text.tokens import Tokens, tokenise
 from dsre_model.features.lists import concatenated_ranges, nest
 
 
-class NerSpan(NamedTuple):
-    """This is a span that named-entity recognition found, whose entity the KB may lack."""
-
-    paragraph: int
-    start: int  # characters, in the paragraph
-    end: int
-    id: str
-    name: str
-    type: str | None
-
-
 class Found(NamedTuple):
-    """These three tables hold what the finder found in a batch of paragraphs."""
+    """This holds what the finder found in a batch of sections."""
 
-    entities: pl.DataFrame  # id, name, type: the KB's, and then those that NER found
+    entities: pl.DataFrame  # id, name, type
     sentences: pl.DataFrame  # paragraph, start in that paragraph, text, tokens
-    # In the text's order: sentence, entity as in `Gazetteer.hits`, and start, end, char_start, char_end in the sentence
+    # In the text's order: sentence, entity's row or a negative number for a shared name, and start, end, char_start and
+    # char_end in the sentence
     spans: pl.DataFrame
+    is_whole: bool  # whether every sentence was read
 
 
 class MentionFinder:
-    """The finder splits paragraphs into sentences and tokens, and finds the gazetteer's names in them."""
+    """The finder reads sections as tokens and sentences, then spans, then entities."""
 
-    def __init__(self, tokeniser: Tokeniser, gazetteer: Gazetteer) -> None:
-        self.tokeniser, self.gazetteer = tokeniser, gazetteer
+    def __init__(self, tokeniser: Tokeniser, gazetteer: Gazetteer, reading: Reading) -> None:
+        self.tokeniser, self.gazetteer, self.reading = tokeniser, gazetteer, reading
+        self.linker = Linker(gazetteer, reading)
 
-    def find(self, paragraphs: Sequence[str], prefilter: bool = True, ner_spans: Sequence[NerSpan] = ()) -> Found:
-        """Return the paragraphs' sentences and entity spans, with offsets into the text as written.
+    def find(
+        self,
+        sections: Sequence[Section],
+        prefilter: bool = True,
+        recognisers: Sequence[Recogniser] = (),
+        only_given: bool = True,
+    ) -> Found:
+        """Return the sections' sentences and entity spans, with offsets into the text as written.
 
-        With `prefilter`, sentences that cannot hold two names may be left out.
+        With `prefilter`, sentences that cannot hold two names may be left out. With `only_given`, a section that has
+        the user's spans gets no other name.
         """
-        characters = Characters(paragraphs)
+        characters = Characters([paragraph.text for section in sections for paragraph in section.paragraphs])
+        owners = np.repeat(np.arange(len(sections)), [len(section.paragraphs) for section in sections])
+        unread = [at for at, owner in enumerate(owners.tolist()) if not only_given or sections[owner].spans is None]
+        texts = [characters.paragraphs[at] for at in unread]
+        names = [span for recognise in recognisers for span in in_batch(characters, unread, recognise(texts))]
+
         hits, known = self.gazetteer.hits(characters), self.gazetteer.entities
-        if ner_spans:
-            hits, known = _with_ner_spans(characters, hits, known, ner_spans)
+        types = {span[:2]: span.type for span in reversed(names)}
+        hits = settled(
+            hits, owners[characters.paragraph_at(hits["start"].to_numpy())], types, self.gazetteer.candidates
+        )
+        links = bool(recognisers) or self.reading.links_entities or any(each.spans is not None for each in sections)
         whole = characters.starts[:-1], characters.starts[1:]
-        regions = candidate_regions(characters, hits, self.tokeniser) if prefilter else whole
+        regions = candidate_regions(characters, hits, self.tokeniser) if prefilter and not links else whole
         tokens = tokenise(characters, *regions, self.tokeniser)
         starts, ends, entities = _matches(characters, hits, tokens)
+        if links:
+            known, starts, ends, entities = self._linked(
+                characters, sections, (starts, ends, entities), names, only_given
+            )
 
-        lasts = tokens.ends.searchsorted(ends)
-        tokens = tokens.with_full_stops_split(lasts[tokens.ends[lasts] > ends])
+        tokens = tokens.split_at(characters, np.append(starts, ends))
         firsts, stops = tokens.starts.searchsorted(starts), tokens.starts.searchsorted(ends)
         _keep_names_whole(characters, tokens, firsts, stops)
 
@@ -76,24 +92,38 @@ class MentionFinder:
             "char_start": starts - offsets[sentence],
             "char_end": ends - offsets[sentence],
         }
-        return Found(known, pl.DataFrame(sentences), pl.DataFrame(spans))
+        return Found(known, pl.DataFrame(sentences), pl.DataFrame(spans), regions is whole)
 
-
-def _with_ner_spans(
-    characters: Characters, hits: pl.DataFrame, entities: pl.DataFrame, ner_spans: Sequence[NerSpan]
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Add the NER spans to the hits and the entities, except those that overlap a name of the KB."""
-    found = pl.DataFrame(ner_spans, dict.fromkeys(NerSpan._fields[:3], pl.Int64) | entities.schema, orient="row")
-    found = found.with_columns(pl.col("start", "end") + pl.Series(characters.starts[found["paragraph"].to_numpy()]))
-    reach = np.maximum.accumulate(np.append(0, hits["end"].to_numpy()))
-    found = found.filter(
-        reach[hits["start"].to_numpy().searchsorted(found["end"].to_numpy())] <= found["start"].to_numpy()
-    )
-    found = found.with_columns(entity=pl.int_range(pl.len()) + len(entities)).with_columns(
-        pl.col("entity").first().over("id", "name", "type")
-    )
-    hits = pl.concat([hits, found.select(hits.columns)], how="vertical_relaxed").sort("start", "end")
-    return hits, pl.concat([entities, found.select(entities.columns)])
+    def _linked(
+        self,
+        characters: Characters,
+        sections: Sequence[Section],
+        matches: tuple[np.ndarray, ...],
+        names: Sequence[Span],
+        only_given: bool,
+    ) -> tuple[pl.DataFrame, np.ndarray, np.ndarray, np.ndarray]:
+        """Return a row for each entity of each section, and the starts, ends and entities of all their spans."""
+        rows = np.column_stack(matches)
+        shared, rows = rows[rows[:, 2] < 0], rows[rows[:, 2] >= 0]
+        listed = zip(rows.tolist(), self.gazetteer.entities[rows[:, 2]].iter_rows(), strict=True)
+        unsettled = {(start, end) for start, end, _ in shared.tolist()}  # they are the KB's, so they are no new names
+        by_section = self.linker.entities(
+            characters,
+            sections,
+            [Span(start, end, Known(*entity)) for (start, end, _), entity in listed],
+            [span for span in names if span[:2] not in unsettled],
+            only_given,
+        )
+        entities = [entity for own in by_section for entity in own]
+        spans = [(*span, number) for number, entity in enumerate(entities) for span in set(entity.spans)]
+        found = np.array(spans, np.int64).reshape(-1, 3)
+        found = found[characters.paragraph_at(found[:, 0]) == characters.paragraph_at(found[:, 1])]
+        is_taken = np.zeros(len(characters.text), bool)
+        is_taken[concatenated_ranges(found[:, 0], found[:, 1] - found[:, 0])] = True
+        found = np.concatenate([found, shared[~is_taken[shared[:, 0]]]])
+        table = pl.DataFrame([(e.id, e.name, e.type) for e in entities], self.gazetteer.entities.schema, orient="row")
+        starts, ends, numbers = found[np.lexsort(found.T[::-1])].T
+        return table, starts, ends, numbers
 
 
 def _matches(characters: Characters, hits: pl.DataFrame, tokens: Tokens) -> list[np.ndarray]:

@@ -1,6 +1,6 @@
 """The gazetteer finds names in a text and links them to entities. A KB has millions, so they stay in columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -45,6 +45,15 @@ def name_table(entities: pl.DataFrame, never_match: Sequence[str] = (), best_kno
     return names.select("folded", "id", "name", "type", has_capital=pl.col("spelling").str.contains(r"^\p{Uppercase}"))
 
 
+def with_neighbours(names: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
+    """Give each row of a shared name the ids that are paired with its entity in `pairs`."""
+    is_shared = pl.col("folded").is_duplicated()
+    own = pairs.join(names.filter(is_shared), left_on="head_id", right_on="id", how="semi")
+    listed = own.group_by(id="head_id").agg(neighbours=pl.col("tail_id").unique().sort())
+    joined = names.join(listed, on="id", how="left", maintain_order="left")
+    return joined.with_columns(pl.when(is_shared).then("neighbours"))
+
+
 def write_names(names: pl.DataFrame, folder: Path) -> None:
     """Write a table from `name_table` into the folder."""
     names.rechunk().write_parquet(folder / NAMES, row_group_size=1_000_000)  # the same bytes on any machine
@@ -58,7 +67,9 @@ class Gazetteer:
         self.require_capital = require_capital
         self.entities = table.select("id", "name", "type").unique("id", keep="first", maintain_order=True)
         numbers = self.entities.select("id").with_row_index("entity")
-        self.table = table.join(numbers, on="id", maintain_order="left").select("folded", "entity", "has_capital")
+        table = table.join(numbers, on="id", maintain_order="left")
+        self.table = table.select("folded", "entity", "has_capital")
+        self.candidates = _candidates(table, numbers)
         normalised = pl.Series(_normalised_names(table["folded"]), dtype=pl.String).unique()
         patterns = normalised.filter(normalised != "").sort().cast(pl.Binary)  # in order, they are added twice as fast
         self.automaton = BytesAhoCorasick(patterns, implementation=Implementation.ContiguousNFA)
@@ -80,6 +91,17 @@ class Gazetteer:
         linked = hits.with_columns(written=written).join(self._link(written.unique()), on="written")
         return linked.drop("written").sort("start", "end")
 
+    def by_spelling(self, written: Iterable[str]) -> dict[str, tuple[str, str, str | None]]:
+        """Return the id, name and type for each of these strings that is the name of just one entity."""
+        linked = self._link(pl.Series(list(written), dtype=pl.String)).filter(pl.col("entity") >= 0)
+        return dict(zip(linked["written"], self.entities[linked["entity"]].iter_rows(), strict=True))
+
+    def by_id(self, ids: Iterable[str]) -> dict[str, tuple[str, str, str | None]]:
+        """Return the id, name and type for each of these ids that the KB has."""
+        wanted = pl.Series(list(set(ids)), dtype=pl.String)
+        found = self.entities.filter(pl.col("id").is_in(wanted.implode())) if len(wanted) else self.entities.clear()
+        return {row[0]: row for row in found.iter_rows()}
+
     def _link(self, written: pl.Series) -> pl.DataFrame:
         """Return the entity for each string as written. Case is ignored, but a capitalised name needs its capital."""
         folded = pl.Series(map(fold, written), dtype=pl.String)
@@ -92,6 +114,18 @@ class Gazetteer:
             candidates = candidates.filter(~pl.col("has_capital") | pl.col("written").str.contains(r"^\p{Uppercase}"))
         entity = pl.when(pl.len() == 1).then(pl.col("entity").first()).otherwise(-1 - pl.col("row").first())
         return candidates.group_by("written").agg(entity=entity)
+
+
+def _candidates(table: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
+    """Return the entities of each shared name, by its number in `Gazetteer.hits`, with types and neighbours."""
+    if "neighbours" not in table.columns:  # as in a model of format 3 or earlier
+        table = table.with_columns(neighbours=pl.lit(None, pl.List(pl.String)))
+    shared = table.with_row_index("row").filter(pl.col("folded").is_duplicated())
+    shared = shared.with_columns(shared=-1 - pl.col("row").cast(pl.Int64).min().over("folded"))
+    neighbours = shared.select("row", id="neighbours").explode("id").join(numbers, on="id")
+    listed = neighbours.group_by("row").agg(neighbours=pl.col("entity").cast(pl.Int64))
+    joined = shared.select("row", "shared", pl.col("entity").cast(pl.Int64), "type").join(listed, on="row", how="left")
+    return joined.drop("row").with_columns(pl.col("neighbours").fill_null([]))
 
 
 def _normalised_names(names: pl.Series) -> Iterator[str]:

@@ -26,6 +26,7 @@ def closest_pairs(spans: pl.DataFrame) -> pl.DataFrame:
         .with_columns(
             sides[0]["sentence"], low=pl.min_horizontal(entity_columns), high=pl.max_horizontal(entity_columns)
         )
+        .filter(pl.col("head_end") <= pl.col("tail_start"))  # a user's spans may overlap
         .sort("sentence", pl.col("tail_start") - pl.col("head_end"), "head_start")
         .unique(["sentence", "low", "high"], keep="first", maintain_order=True)
         .drop("low", "high")

@@ -1,44 +1,60 @@
-"""Find names that the KB lacks, with a spaCy pipeline's named-entity recogniser."""
+"""Find names that the KB lacks, with a spaCy pipeline, with a tagger that was learnt from the KB, or with both."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from dsre.storage.workspace import folder_digests
-from dsre.tasks.text.characters import fold
-from dsre.tasks.text.finder import NerSpan
-from dsre.tasks.text.passages import Passage
-from dsre.tasks.text.reader import Recogniser
+from dsre.tasks.text.proper_names import mended
 from dsre_model.errors import DsreError
+from dsre_model.schema import Name
 
-NEW = "new:"  # starts the id of an entity that is known only by its name
+Recogniser = Callable[[Sequence[str]], list[list[Name]]]  # gives each paragraph's names, the surer ones first
+
 _NOT_NEEDED = ["tagger", "morphologizer", "parser", "senter", "lemmatizer", "attribute_ruler"]
+_CAPITALISE_NOUNS = ("de", "lb")
 
 
-def load_recogniser(folder: Path, types: Mapping[str, str]) -> Recogniser:
-    """Return a function that runs this pipeline's NER. `types` maps each NER label to keep to the KB's type."""
-    nlp = _pipeline(folder, str(folder_digests(folder)))
+def load_recognisers(pipeline: Path | None, types: Mapping[str, str], tagger: Path | None) -> list[Recogniser]:
+    """Return the recognisers in these folders. `types` maps each of the pipeline's labels to keep to a type."""
+    recognisers: list[Recogniser] = []
+    if tagger:  # first, since it imports torch, which spaCy would otherwise be loaded without
+        recognisers.append(_tagger(tagger, str(folder_digests(tagger))).find)
+    if pipeline:
+        nlp = _pipeline(pipeline, str(folder_digests(pipeline)))
+        recognisers.append(lambda texts: [_names(doc, types) for doc in nlp.pipe(texts, batch_size=32)])
+    return recognisers
 
-    def recognise(passages: Sequence[Passage]) -> list[NerSpan]:
-        docs = nlp.pipe((passage.text for passage in passages), batch_size=32)
-        return [each for number, doc in enumerate(docs) for each in to_ner_spans(doc.ents, types, number)]
 
-    return recognise
+def _names(doc: Any, types: Mapping[str, str]) -> list[Name]:
+    names = to_names(doc.ents, types)
+    if doc.lang_ in _CAPITALISE_NOUNS:
+        return names
+    others = [Name(span.start_char, span.end_char, None) for span in doc.ents if span.label_ not in types]
+    return mended(doc.text, names, others, _stop_words(doc.lang_), types)
 
 
-def to_ner_spans(entities: Iterable[Any], types: Mapping[str, str], paragraph: int, offset: int = 0) -> list[NerSpan]:
-    """Convert spaCy's spans, keeping those with a label in `types`. The paragraph starts at `offset` in their Doc."""
-    found = []
-    for span in entities:
-        if span.label_ in types and (name := " ".join(span.text.split())):
-            start, end = (
-                span.start_char + len(span.text) - len(span.text.lstrip()),
-                span.start_char + len(span.text.rstrip()),
-            )
-            entity_id = span.kb_id_ if span.kb_id_ not in ("", "NIL") else NEW + fold(name)
-            found.append(NerSpan(paragraph, start - offset, end - offset, entity_id, name, types[span.label_]))
-    return found
+def to_names(entities: Iterable[Any], types: Mapping[str, str]) -> list[Name]:
+    """Convert spaCy's spans, keeping those with a label in `types`."""
+    return [
+        Name(span.end_char - len(span.text.lstrip()), span.start_char + len(span.text.rstrip()), types[span.label_])
+        for span in entities
+        if span.label_ in types and span.text.strip()
+    ]
+
+
+def _stop_words(language: str) -> set[str]:
+    from spacy.util import get_lang_class
+
+    return get_lang_class(language).Defaults.stop_words
+
+
+@lru_cache(maxsize=1)
+def _tagger(folder: Path, digests: str) -> Any:
+    from dsre_model.tagger.network import Tagger
+
+    return Tagger.load(folder)
 
 
 @lru_cache(maxsize=1)

@@ -21,20 +21,25 @@ class Tokens:
     starts_region: np.ndarray
     starts_sentence: np.ndarray
 
-    def with_full_stops_split(self, tokens: np.ndarray) -> "Tokens":
-        """Return a copy in which the final full stop of each of these tokens is a token of its own."""
-        count, after = len(self.starts), tokens + 1
-        if not len(tokens):
+    def split_at(self, characters: Characters, offsets: np.ndarray) -> "Tokens":
+        """Return a copy in which no token runs across any of these offsets, as "K." does at the end of "Studio K"."""
+        offsets = np.unique(offsets)
+        owners = self.ends.searchsorted(offsets, "right")
+        is_inside = np.append(self.starts, len(characters.text))[owners] < offsets
+        if not is_inside.any():
             return self
-        order, ends = np.arange(count), self.ends.copy()
-        order[tokens], ends[tokens] = count + 1 + np.arange(len(tokens)), ends[tokens] - 1
-        shortened = pc.utf8_slice_codeunits(self.texts.take(tokens), 0, -1)
+        offsets, owners, count = offsets[is_inside], owners[is_inside], len(self.starts)
+        starts, ends = np.insert(self.starts, owners + 1, offsets), np.insert(self.ends, owners, offsets)
+        order = np.insert(np.arange(count), owners, owners)
+        parts = np.flatnonzero(np.isin(order, owners))
+        order[parts] = count + np.arange(len(parts))
+        written = pa.array(characters.slices(starts[parts], ends[parts]), pa.string())
         return Tokens(
-            pa.concat_arrays([self.texts, pa.array(["."]), shortened]).take(np.insert(order, after, count)),
-            np.insert(self.starts, after, ends[tokens]),
-            np.insert(ends, after, self.ends[tokens]),
-            np.insert(self.starts_region, after, False),
-            np.insert(self.starts_sentence, after, False),
+            pa.concat_arrays([self.texts, written]).take(order),
+            starts,
+            ends,
+            np.insert(self.starts_region, owners + 1, False),
+            np.insert(self.starts_sentence, owners + 1, False),
         )
 
 

@@ -14,10 +14,11 @@ import pyarrow as pa
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from dsre.storage.workspace import read_json, replace_json, write_json
+from dsre.storage.workspace import MANIFEST, read_json, replace_json, write_json
 from dsre.tasks.config.schema import Reading
+from dsre.tasks.data.relation_types import RelationTypes
 from dsre.tasks.stage import checkpoint_of, stage
-from dsre.tasks.text.saved_reading import save_reading
+from dsre.tasks.text.saved_reading import TAGGER, save_reading
 from dsre_model.features.words import WordFeaturiser
 from dsre_model.model import Model
 from dsre_model.progress import current_work
@@ -38,6 +39,8 @@ def train(
     relations: Path,
     names: Path,
     reading: Reading,
+    tagger: Path | None,
+    relation_types: Path | None,
     kb: Path | None,
     pretrained: Path | None,
     settings: Settings,
@@ -46,7 +49,8 @@ def train(
 ) -> None:
     """Train one model on the training bags, and save it with the history of its epochs.
 
-    With `fold`, that part of train validates in place of val. `pretrained` is the output of fetch_transformer.
+    With `fold`, that part of train validates in place of val. `pretrained` is the output of fetch_transformer, and
+    `tagger` that of learn_tagger.
     """
     bags = _split_at_fold(read_table(train_bags), *fold) if fold else (read_table(train_bags), read_table(val_bags))
     device = _device(settings)
@@ -54,6 +58,7 @@ def train(
         settings = replace(cast(NetworkSettings, settings), transformer=str(pretrained))
     with _gpu_lock(device):
         model = Model.untrained(WordFeaturiser.load(vocabulary), np.load(embeddings), read_json(relations), settings)
+        model.symmetric = RelationTypes.load(relation_types.parent).symmetric if relation_types else []
         history = model.fit(
             *bags,
             label=current_work(),
@@ -63,7 +68,10 @@ def train(
         )
         model.save(output / "model")
     # With these, the folder is all that it takes to read raw text.
-    shutil.copyfile(names, output / "model" / names.name)
+    for file in filter(None, [names, relation_types]):
+        shutil.copyfile(file, output / "model" / file.name)
+    if tagger:
+        shutil.copytree(tagger, output / "model" / TAGGER, ignore=shutil.ignore_patterns(MANIFEST))
     save_reading(reading, output / "model")
     seconds = sum(epoch.seconds for epoch in history.epochs)
     metrics = {

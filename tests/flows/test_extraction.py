@@ -23,7 +23,7 @@ from dsre.flows.extraction import extract
 from dsre.flows.options import ExtractOptions
 from dsre.flows.request import make_request
 from dsre.flows.servers.addresses import answers, free_port
-from dsre.storage.demo import states, write_demo
+from dsre.storage.demo import RELATIONS, states, write_demo
 from dsre.tasks.serving import load
 from dsre_model.errors import DsreError
 from dsre_model.schema import EXTRACTED, read_table
@@ -60,13 +60,25 @@ def assert_same_scores(facts, expected):
     assert joined["score_right"].to_list() == pytest.approx(joined["score"].to_list(), abs=1e-4)
 
 
+def with_fitting_types(predictions):
+    """In the demo an id starts with its type."""
+    signatures = {name: f"{head} {tail}" for name, (head, tail, _) in RELATIONS.items()}
+    types = pl.concat_str(pl.col("head_id", "tail_id").str.split("-").list.first(), separator=" ")
+    return predictions.filter(types == pl.col("relation").replace_strict(signatures))
+
+
+def kb_facts(folder):
+    kb = set(pl.read_csv(folder / "triples.tsv", separator="\t").rows())
+    return kb | {fact[::-1] for fact in kb if fact[1] == "married_to"}
+
+
 @pytest.mark.parametrize("model", ["dsre", "rank-cost"])
 def test_the_command_and_python_give_evaluations_scores(first, folder, extracted, model):
     predictions = pl.read_parquet(first["models"][model]["predictions"])
     extractor = load(shutil.copytree(first["models"][model]["model"], folder / "moved"))
     test = pl.read_parquet(first["stages"]["align"]["output"]).filter(split="test")
-    assert_same_scores(extracted(model, min_confidence=0)[1], predictions)
-    assert_same_scores(extractor.extract(articles(folder).values(), min_confidence=0), predictions)
+    assert_same_scores(extracted(model, min_confidence=0)[1], with_fitting_types(predictions))
+    assert_same_scores(extractor.extract(articles(folder).values(), min_confidence=0), with_fitting_types(predictions))
     assert_same_scores(
         extractor.score_rows(test.select("text", head="head_name", tail="tail_name").to_dicts()), predictions
     )
@@ -76,8 +88,7 @@ def test_facts_have_their_evidence_and_say_whether_the_kb_has_them(folder, extra
     (result, facts), texts = extracted(min_confidence=0.1), articles(folder)
     assert read_table(folder / "facts.parquet").schema.equals(EXTRACTED)
     assert facts["confidence"].is_sorted(descending=True) and facts["confidence"].min() >= 0.1
-    kb = set(pl.read_csv(folder / "triples.tsv", separator="\t").rows())
-    assert keys(facts.filter("in_kb")) == keys(facts) & kb
+    assert keys(facts.filter("in_kb")) == keys(facts) & kb_facts(folder)
     assert 0 < result["new_facts"] < result["facts"] == len(keys(facts))
     for fact in facts.iter_rows(named=True):
         weights = [sentence["weight"] for sentence in fact["evidence"]]
@@ -103,7 +114,7 @@ def test_two_successive_weeks(folder, extracted, write):
 
     write("news/2.jsonl", "".join(lines[-15:]))
     whole = load(before["model"]).extract(articles(folder).values(), 0.1)
-    kb = set(pl.read_csv(folder / "triples.tsv", separator="\t").rows())
+    kb = kb_facts(folder)
     names = {
         tuple(row[:3]): row[3:]
         for row in whole.select(*FACT, "head_name", pl.col("relation").alias("r"), "tail_name").rows()
@@ -179,25 +190,9 @@ def test_a_mistake_is_found_before_any_work(folder, options, message):
 def recogniser():
     nlp = spacy.blank("en")
     nlp.add_pipe("entity_ruler").add_patterns(
-        [{"label": "PERSON", "pattern": "Mira Voss"}, {"label": "DATE", "pattern": "May"}]
+        [{"label": "PERSON", "pattern": "Otto Marr"}, {"label": "DATE", "pattern": "May"}]
     )
     return nlp
-
-
-def test_names_outside_the_kb_become_candidates_and_na_pairs(folder, extracted, write):
-    recogniser().to_disk(folder / "ner")
-    city = pl.read_csv(folder / "entities.tsv", separator="\t").filter(type="city").row(0, named=True)
-    write("a.txt", f"Mira Voss was born in {city['name']} in May.")
-    assert extracted(corpus="a.txt", min_confidence=0)[1].is_empty()
-    facts = extracted(corpus="a.txt", min_confidence=0, ner="ner")[1]
-    assert set(facts.select("head_id", "tail_id").rows()) == {
-        ("new:mira voss", city["id"]),
-        (city["id"], "new:mira voss"),
-    }
-
-    data = {"kb": "triples.tsv", "entities": "entities.tsv", "corpus": ["articles.jsonl", "a.txt"]}
-    mentions = read_inputs(folder, data=data, align={"ner": "ner", "max_na_ratio": float("inf")}).mentions
-    assert mentions.filter(head_id="new:mira voss").select("head_type", "relations").rows() == [("person", [])]
 
 
 def test_the_spacy_component_scores_each_doc_as_python_does(first, folder):
@@ -212,8 +207,15 @@ def test_the_spacy_component_scores_each_doc_as_python_does(first, folder):
         if text:
             assert_same_scores(pl.DataFrame(doc._.relations), expected)
     city = extractor.names.filter(type="city")["name"][0]
-    doc = nlp(f"It rained.\n\nMira Voss lives in {city}.")
-    expected = extractor.score(f"Mira Voss lives in {city}.", "Mira Voss", city, head_type="person")
+    assert not nlp(f"Otto Marr lives in {city}.")._.relations  # this model has never seen a new name
+    doc = nlp.make_doc(f"It rained.\n\nMira Voss lives in {city}.")
+    doc.ents = [doc.char_span(12, 21, "PERSON", kb_id="X1")]
+    doc = nlp.get_pipe("dsre")(doc)
+    expected = extractor.score(f"Mira Voss lives in {city}.", "Mira Voss", city, head_id="X1", head_type="person")
+    expected = expected.filter(
+        pl.col("relation").is_in([fact["relation"] for fact in doc._.relations if fact["head_id"] == "X1"])
+    )
+    assert len(expected)
     assert_same_scores(pl.DataFrame(doc._.relations), expected)
     assert doc.to_bytes()
     with pytest.raises(DsreError, match="does not hold both"):
@@ -279,8 +281,8 @@ def test_a_registered_model_is_served_and_found_by_its_alias(first, up, mlflow, 
             children = psutil.Process(server.pid).children(recursive=True)
             for process in (*children, server):
                 process.kill()
-    for facts in (pl.DataFrame(served), pl.read_parquet(folder / "all.parquet")):
-        assert_same_scores(facts, pl.read_parquet(reported["predictions"]))
+    assert_same_scores(pl.DataFrame(served), predictions := pl.read_parquet(reported["predictions"]))
+    assert_same_scores(pl.read_parquet(folder / "all.parquet"), with_fitting_types(predictions))
     assert load("models:/kb@best", workspace=up.folder / "dsre-workspace").model.calibration
     with pytest.raises(DsreError, match="MLflow has no model at models:/kb@worst"):
         load("models:/kb@worst", workspace=up.folder / "dsre-workspace")

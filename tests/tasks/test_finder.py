@@ -7,12 +7,15 @@ import polars as pl
 import pytest
 import spacy
 
+from dsre.storage.readers.documents import Paragraph
 from dsre.storage.readers.kb import ENTITY_TABLE
+from dsre.tasks.config.schema import Reading
 from dsre.tasks.text.characters import fold
 from dsre.tasks.text.finder import MentionFinder
 from dsre.tasks.text.language import Tokeniser
 from dsre.tasks.text.names import Gazetteer, name_table
 from dsre.tasks.text.pairs import closest_pairs
+from dsre.tasks.text.sections import Section
 from dsre.tasks.text.spans import closest
 from dsre_model.errors import DsreError
 
@@ -22,12 +25,16 @@ tokeniser = cache(Tokeniser)
 def finder_of(entities, require_capital=True, language="en"):
     rows = [(entity, entity, [], None) if isinstance(entity, str) else (*entity, None) for entity in entities]
     names = name_table(pl.DataFrame(rows, ENTITY_TABLE, orient="row"))
-    return MentionFinder(tokeniser(language), Gazetteer(names, require_capital))
+    return MentionFinder(tokeniser(language), Gazetteer(names, require_capital), Reading())
+
+
+def sections_of(paragraphs):
+    return [Section("", None, "", None, [Paragraph(0, 0, text)], None) for text in paragraphs]
 
 
 def read(finder, paragraphs, prefilter=False):
     """Return each sentence with its occurrences, whose `id` is None where the name is shared."""
-    found, ids = finder.find(paragraphs, prefilter), dict(enumerate(finder.gazetteer.entities["id"]))
+    found, ids = finder.find(sections_of(paragraphs), prefilter), dict(enumerate(finder.gazetteer.entities["id"]))
     rows = [row | {"occurrences": []} for row in found.sentences.to_dicts()]
     for occurrence in found.spans.to_dicts():
         row = rows[occurrence.pop("sentence")]
@@ -159,7 +166,7 @@ def test_spans_cover_their_names_and_the_prefilter_loses_no_pair(seed, language)
 
 
 def test_pairs_are_the_closest_occurrences():
-    occurrences, expected = finder_of(NAMES[:5]).find(random_paragraphs(2)).spans, []
+    occurrences, expected = finder_of(NAMES[:5]).find(sections_of(random_paragraphs(2))).spans, []
     for (sentence,), rows in occurrences.group_by("sentence"):
         spans = {entity: own.select("start", "end").rows() for (entity,), own in rows.group_by("entity")}
         for head, tail in permutations(spans, 2):

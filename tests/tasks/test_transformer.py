@@ -18,16 +18,12 @@ from dsre_model.encoders import transformer
 from dsre_model.errors import DsreError
 from dsre_model.features.words import embedding_table
 from dsre_model.model import Model
-from dsre_model.settings import FUSION_PRESETS, PAPER_PRESETS, PARTS, NetworkSettings
+from dsre_model.settings import FUSION_PRESETS, PAPER_PRESETS, PARTS
 
 
 @pytest.fixture(scope="module")
-def build(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("minilm")
-    fetch_transformer(source=NetworkSettings().transformer, output=folder)
-    small = tmp_path_factory.mktemp("one-layer")
-    transformer.pretrained("AutoModel", folder, num_hidden_layers=1).save_pretrained(small)
-    transformer.pretrained("AutoTokenizer", folder).save_pretrained(small)
+def build(small_encoder, tmp_path_factory):
+    fetch_transformer(source=small_encoder, output=(small := tmp_path_factory.mktemp("fetched")))
     featuriser, vectors = _from_transformer(small)
 
     def build(preset="rank-cost", **settings):
