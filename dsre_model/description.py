@@ -10,9 +10,11 @@ from dsre_model.errors import DsreError, model_file
 from dsre_model.evaluation.calibration import Calibration
 from dsre_model.parts import own_files, with_files
 from dsre_model.schema import FORMAT_VERSION, check_format_version
-from dsre_model.settings import FusionSettings, PaperSettings, Settings
+from dsre_model.settings import DocumentSettings, FusionSettings, PaperSettings, Settings
 
-KINDS: dict[str, type[Settings]] = {each.kind: each for each in (PaperSettings, FusionSettings, BaselineSettings)}
+KINDS: dict[str, type[Settings]] = {
+    each.kind: each for each in (PaperSettings, FusionSettings, BaselineSettings, DocumentSettings)
+}
 TRANSFORMER = "transformer"  # the subfolder for a transformer's config and tokenizer
 
 
@@ -38,7 +40,7 @@ class Description:
             check_format_version(stored.get("format_version"), folder)
             values, calibration = stored["settings"], stored.get("calibration")
             settings: Any = KINDS[stored.get("kind") or _kind_before_format_3(values)](**values)
-            if settings.parts:
+            if "device" in values:
                 settings = replace(settings, device=device)
             if settings.pretrained:
                 settings = replace(settings, transformer=str(folder / TRANSFORMER))

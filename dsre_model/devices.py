@@ -67,7 +67,7 @@ def deterministic_cuda() -> Iterator[None]:
         deterministic.fill_uninitialized_memory = filled  # type: ignore[attr-defined]
 
 
-def fast_precision(device: torch.device) -> AbstractContextManager[object]:
+def fast_precision(device: torch.device, is_wanted: bool = True) -> AbstractContextManager[object]:
     """Return a context that computes in bfloat16 where the hardware has it. Elsewhere that would be slower."""
     has_it = torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=has_it)
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_it and is_wanted)

@@ -4,24 +4,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyarrow as pa
 
 from dsre_model.baselines.settings import BaselineSettings
 from dsre_model.description import TRANSFORMER, Description
+from dsre_model.document.labelled import Labelled
 from dsre_model.errors import model_file
-from dsre_model.evaluation.calibration import Calibration
-from dsre_model.evaluation.metrics import Curve, correct_candidates, facts_of
+from dsre_model.evaluation.calibration import Calibration, estimate_coverage
+from dsre_model.evaluation.metrics import UNRANKED, Curve, correct_candidates, facts_of
 from dsre_model.features.bags import bag_sizes, reverse_rows, reversed_bags
 from dsre_model.features.lists import offsets_of
 from dsre_model.features.words import FIRST_WORD, WordFeaturiser
 from dsre_model.parts import copy_files
 from dsre_model.progress import Progress
 from dsre_model.schema import PAIR, PREDICTIONS
-from dsre_model.settings import FusionSettings, PaperSettings, Settings
+from dsre_model.settings import DocumentSettings, FusionSettings, PaperSettings, Settings
 from dsre_model.training.loop import History, Learner, TrainingState, train
+
+if TYPE_CHECKING:
+    from dsre_model.document.learner import DocumentLearner
 
 
 # Each kind of learner is imported when it is needed, since torch and numba take seconds.
@@ -43,7 +47,18 @@ def _baseline(relations: Sequence[str], settings: BaselineSettings, embeddings: 
     return LEARNERS[settings.learner](relations, settings)
 
 
-_LEARNERS: dict[str, Callable[..., Learner]] = {"paper": _paper, "fusion": _fusion, "baseline": _baseline}
+def _document(relations: Sequence[str], settings: DocumentSettings, embeddings: np.ndarray) -> Learner:
+    from dsre_model.document.learner import DocumentLearner
+
+    return DocumentLearner(relations, settings)
+
+
+_LEARNERS: dict[str, Callable[..., Learner]] = {
+    "paper": _paper,
+    "fusion": _fusion,
+    "baseline": _baseline,
+    "document": _document,
+}
 
 
 @dataclass
@@ -77,28 +92,48 @@ class Model:
         kb: pa.Table | None = None,
         checkpoint: Path | None = None,
         on_epoch: Callable[[History], object] = lambda history: None,
+        documents: tuple[Labelled, Labelled] | None = None,
     ) -> History:
         """Train on bags from the featuriser, and calibrate on `val_bags`. `label` starts each progress line.
 
-        `kb` is a table of facts, for a model that reads the graph. Leave the test pairs' facts out of it.
+        `kb` is a table of facts, for a model that reads the graph. Leave the test pairs' facts out of it. `dsre-doc`
+        may be given `documents` to train and to validate on, in place of the bags.
         """
         settings = self.learner.settings
         training = TrainingState(
             bags, np.random.default_rng(settings.seed), Progress(label, settings.epochs), kb, val_bags
         )
-        if val_bags is None or not len(facts := facts_of(val_bags)):
+        if documents:
+            training.documents, val = documents
+            is_candidate, learner = val.weights > 0, cast("DocumentLearner", self.learner)
+            is_judged = is_candidate if val.is_unknown is None else is_candidate & ~val.is_unknown
+            facts = int((correct := val.labels & is_judged).sum())
+        elif val_bags:
+            facts = len(listed := facts_of(val_bags))
+            is_candidate = is_judged = np.ones_like(correct := correct_candidates(val_bags, self.relations, listed))
+        if not (documents or val_bags) or not facts:
             return train(self.learner, training, None, checkpoint, on_epoch)
-        correct, scores = correct_candidates(val_bags, self.relations, facts), list[np.ndarray]()
+        scores = np.zeros(correct.shape, np.float32)
 
         def validate() -> Curve:
-            scores[:] = [self.score_bags(val_bags)]
-            return Curve.of(scores[0], correct, len(facts))
+            scores[:] = (
+                learner.score_pairs(val.passages, self.symmetric_columns) if documents else self.score_bags(val_bags)
+            )
+            return Curve.of(scores[is_judged], correct[is_judged], facts)
 
         history = train(self.learner, training, validate, checkpoint, on_epoch)
-        if not scores or history.best_epoch < len(history.epochs):
+        if history.best_epoch < len(history.epochs) or training.start_epoch == len(history.epochs):
             validate()
-        self.calibration = Calibration.fit(scores[0], correct, len(facts)) if correct.any() else None
+        if correct.any():
+            coverage = estimate_coverage(scores[is_candidate], is_judged[is_candidate], facts)
+            self.calibration = replace(
+                Calibration.fit(np.where(is_judged, scores, UNRANKED), correct, facts), coverage=coverage
+            )
         return history
+
+    @property
+    def symmetric_columns(self) -> list[int]:
+        return [at for at, name in enumerate(self.relations) if name in self.symmetric]
 
     def score(self, mentions: pa.Table) -> pa.Table:
         """Score every pair for every relation. `mentions` needs `head_id`, `tail_id`, `tokens` and the span columns."""
@@ -108,7 +143,7 @@ class Model:
     def score_bags(self, bags: pa.Table) -> np.ndarray:
         """Return the scores of bags from the featuriser, as (bags, relations)."""
         scores = self.learner.score_bags(bags)
-        if columns := [at for at, name in enumerate(self.relations) if name in self.symmetric]:
+        if columns := self.symmetric_columns:
             rows = reverse_rows(bags)
             reverses = scores[rows]
             if (lacking := rows < 0).any():

@@ -48,6 +48,14 @@ class Settings:
     def reads_kb(self) -> bool:
         return False
 
+    def _above_zero(self, *names: str) -> None:
+        for name in names:
+            require(0 < getattr(self, name) < math.inf, f"{name} must be above 0")
+
+    def _zero_or_more(self, *names: str) -> None:
+        for name in names:
+            require(0 <= getattr(self, name) < math.inf, f"{name} must be 0 or more")
+
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings(Settings):
@@ -97,14 +105,6 @@ class NetworkSettings(Settings):
         require(self.window in (1, 3, 5, 7), "window must be 1, 3, 5 or 7")
         require(0 <= self.dropout < 1, "dropout must be 0 or more, and below 1")
         require(0 <= self.seed < 2**32, "seed must be between 0 and 4294967295")
-
-    def _above_zero(self, *names: str) -> None:
-        for name in names:
-            require(0 < getattr(self, name) < math.inf, f"{name} must be above 0")
-
-    def _zero_or_more(self, *names: str) -> None:
-        for name in names:
-            require(0 <= getattr(self, name) < math.inf, f"{name} must be 0 or more")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +164,41 @@ class FusionSettings(NetworkSettings):
         require(0 <= self.graph_hops <= 3, "graph_hops must be 0, 1, 2 or 3")
 
 
+@dataclass(frozen=True, kw_only=True)
+class DocumentSettings(Settings):
+    """These settings define `dsre-doc`."""
+
+    kind: ClassVar[str] = "document"
+    rate_name: ClassVar[str] = "transformer_rate"
+
+    transformer: str = NetworkSettings.transformer
+    transformer_rate: float = 1.2e-4
+    adamw_rate: float = 5e-4  # for the layers that are not pretrained
+    bfloat16: bool = True  # where the hardware has it
+    dropout: float = 0.1
+    unknown_weight: float = 0.3  # in the loss, of a pair for which the KB has neither this tail nor another
+
+    passes: int = 10  # over the passages that hold a fact, within these numbers of steps
+    min_steps: int = 200
+    max_steps: int = 1500
+    epochs: int = 2  # the steps are divided among them, and each ends with a validation
+    device: Device = "auto"
+
+    @property
+    def wanted_device(self) -> str:
+        return self.device
+
+    @property
+    def pretrained(self) -> str | None:
+        return self.transformer
+
+    def __post_init__(self) -> None:
+        self._above_zero("transformer_rate", "adamw_rate", "passes", "max_steps", "epochs")
+        self._zero_or_more("unknown_weight", "min_steps")
+        require(0 <= self.dropout < 1, "dropout must be 0 or more, and below 1")
+        require(0 <= self.seed < 2**32, "seed must be between 0 and 4294967295")
+
+
 PAPER_PRESETS = {
     "rank-ave": PaperSettings(selector="ave"),
     "rank-att": PaperSettings(),
@@ -182,3 +217,4 @@ PAPER_PRESETS = {
     },
 }
 FUSION_PRESETS = {"dsre": FusionSettings(graph_hops=3, epochs=6), "dsre-text": FusionSettings()}
+DOCUMENT_PRESETS = {"dsre-doc": DocumentSettings()}

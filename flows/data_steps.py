@@ -19,12 +19,14 @@ from dsre.tasks.config.loading import DEFAULT_CONFIG
 from dsre.tasks.config.schema import LEARN, Config, Reading
 from dsre.tasks.data.align import align
 from dsre.tasks.data.boundaries import group_files
+from dsre.tasks.data.choose_documents import choose_documents
 from dsre.tasks.data.demo import generate_demo
 from dsre.tasks.data.find_mentions import find_mentions
 from dsre.tasks.data.gazetteer import build_gazetteer, value_types
 from dsre.tasks.data.ingest import ingest
 from dsre.tasks.data.kb import read_kb
 from dsre.tasks.data.merge_entities import has_new_names, merge_entities, merged_shard
+from dsre.tasks.data.relation_types import RELATION_TYPES
 from dsre.tasks.data.sample_names import PASSAGES, sample_names
 from dsre.tasks.data.split_corpus import pieces_in, split_corpus
 from dsre.tasks.stage import Output
@@ -45,6 +47,7 @@ class Mentions(Output):
 
     reading: Reading
     tagger: Path | None = None
+    gazetteer: Output | None = None
 
 
 @dataclass(frozen=True)
@@ -146,6 +149,22 @@ class Steps(Runner):
             folders = {label: merged_shard(merged.folder, folder) for label, folder in folders.items()}
         return Shards(folders_of(split_files), folders, outputs)
 
+    def documents(self, config: Config, mentions: Mentions, left_out_share: float) -> Output:
+        """Choose the documents for a model that reads passages. For that, every sentence of the corpus is read."""
+        assert mentions.part and mentions.gazetteer, "only aligned data has documents"
+        shards = self.shards(config, mentions.gazetteer, mentions.reading, mentions.tagger, prefilter=False)
+        return self.run(
+            choose_documents.job(
+                shards=shards.folders,
+                kb=mentions.part.folder,
+                gazetteer=mentions.gazetteer.folder,
+                relations=mentions.folder / "relations.json",
+                relation_types=mentions.folder / RELATION_TYPES,
+                left_out_share=left_out_share,
+                before=config.align.split_date.isoformat() if config.align.split_date else None,
+            )
+        )
+
     def bags(self, config: Config, mentions: Output, pretrained: Path | None = None) -> Output:
         return self.run(
             preprocess.job(
@@ -176,7 +195,12 @@ class Steps(Runner):
         corpus = dict(sorted(file for part in shards.outputs for file in part.manifest["inputs"]["corpus"].items()))
         manifest = output.manifest | {"inputs": output.manifest["inputs"] | {"corpus": corpus}}
         cached = all(part.cached for part in (gazetteer, *shards.outputs, output))
-        return Mentions(**vars(replace(output, manifest=manifest, cached=cached)), reading=reading, tagger=tagger)
+        return Mentions(
+            **vars(replace(output, manifest=manifest, cached=cached)),
+            reading=reading,
+            tagger=tagger,
+            gazetteer=gazetteer,
+        )
 
     def _ingest(self, config: Config, kb: Output | None) -> Mentions:
         data = config.data

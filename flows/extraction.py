@@ -13,7 +13,7 @@ from prefect import get_run_logger
 
 from dsre.flows.data_steps import Shards, Steps, folders_of
 from dsre.flows.delivery import deliver
-from dsre.flows.execution.workers import has_gpu
+from dsre.flows.execution.workers import cores, has_gpu
 from dsre.flows.history import locked_history
 from dsre.flows.model_choice import model_folder, shown
 from dsre.flows.options import ExtractOptions
@@ -33,20 +33,30 @@ from dsre.storage.workspace import (
 from dsre.storage.writers import replacing, write_facts
 from dsre.tasks.cache_key import key_of
 from dsre.tasks.config.schema import LEARN
+from dsre.tasks.extraction.duration import time_note
 from dsre.tasks.extraction.gold import Gold, score_extraction
 from dsre.tasks.extraction.group_bags import group_bags, parts_in
 from dsre.tasks.extraction.known_facts import KnownFacts
 from dsre.tasks.extraction.merge_candidates import merge_candidates
 from dsre.tasks.extraction.rejections import rejected_facts
 from dsre.tasks.extraction.score_bags import score_bags
-from dsre.tasks.extraction.select import calibration_note, calibration_of, choose_facts, choose_threshold
+from dsre.tasks.extraction.score_documents import pool_statements, score_documents
+from dsre.tasks.extraction.select import (
+    LOWEST_KEPT,
+    calibration_note,
+    calibration_of,
+    choose_facts,
+    choose_threshold,
+    confidence_basis,
+)
 from dsre.tasks.stage import Output
+from dsre.tasks.text.names import NAMES
 from dsre.tasks.text.saved_reading import READING, TAGGER, load_reading
 from dsre.tasks.text.values import ValueReader
 from dsre_model.progress import log
 from dsre_model.schema import FACTS, read_table
+from dsre_model.settings import DocumentSettings
 
-_LOWEST_KEPT = 0.05  # candidates are kept down to this confidence, so that another threshold scores nothing again
 _FIRST_SHOWN = 10
 
 
@@ -74,7 +84,7 @@ def extraction(command: str, options: ExtractOptions) -> dict[str, Any]:
 def extract(steps: Steps, request: Request, model: Path, trust_code: bool) -> tuple[dict[str, Any], dict[str, float]]:
     """Write the facts. Return what was done, and its counts."""
     started, settings = time.perf_counter(), request.settings
-    threshold = choose_threshold(calibration_of(model, trust_code), settings)
+    threshold = choose_threshold(calibration := calibration_of(model, trust_code), settings)
     notes = list(filter(None, [calibration_note(model, trust_code)]))
     # `Model.save` alone writes no settings.
     trained = load_reading(model) if (model / READING).exists() else replace(request.config.reading, ner=())
@@ -89,10 +99,16 @@ def extract(steps: Steps, request: Request, model: Path, trust_code: bool) -> tu
     gazetteer = steps.gazetteer(config, kb)
     known = KnownFacts.of(kb.folder, gazetteer.folder, model, config)
     tagger = model / TAGGER if LEARN in reading.ner else None
-    shards = steps.shards(config, gazetteer, reading, tagger, prefilter=not gold_rows)
-    gathered = _candidates(steps, request, shards, model, min(threshold["confidence"], _LOWEST_KEPT))
+    if reads_passages := read_json(model / "model.json").get("kind") == DocumentSettings.kind:
+        log.info("%s", time_note((config.data.corpus or {}).values(), model, reading, config.run.workers or cores()))
+    shards = steps.shards(config, gazetteer, reading, tagger, prefilter=not (gold_rows or reads_passages))
+    lowest = min(threshold["confidence"], LOWEST_KEPT)
+    if reads_passages:
+        gathered = _passage_candidates(steps, request, shards, model, known, lowest)
+    else:
+        gathered = _candidates(steps, request, shards, model, lowest)
     counts = read_json(gathered.folder / "report.json")["counts"] | ({"pairs_scored": 0} if gathered.cached else {})
-    if not counts["pairs"]:
+    if not counts["pairs"] and not reads_passages:
         notes.append("No sentence has two of the KB's names. If its heads and tails are ids, give `entities` too.")
 
     candidates = pl.scan_parquet(gathered.folder / "candidates.parquet", glob=False)
@@ -108,6 +124,7 @@ def extract(steps: Steps, request: Request, model: Path, trust_code: bool) -> tu
     result: dict[str, Any] = {
         "model": shown(request.model, model),
         "threshold": threshold,
+        "confidence_basis": confidence_basis(calibration),
         "first": first,
         "notes": notes,
     }
@@ -115,7 +132,7 @@ def extract(steps: Steps, request: Request, model: Path, trust_code: bool) -> tu
         values = ValueReader(reading.language, reading.date_format) if reading.values else None
         gold = Gold(gold_rows, known.relations, values)
         result["gold"], result["missed"] = score_extraction(
-            gold, facts, confident, list(shards.folders.values()), known
+            gold, facts, confident, list(shards.folders.values()), known, reads_passages
         )
     return result | {"earlier_output": copy and str(copy)}, counts | {"seconds": time.perf_counter() - started}
 
@@ -179,6 +196,19 @@ def _candidates(steps: Steps, request: Request, shards: Shards, model: Path, low
     parts = parts_in(grouped)
     jobs = [score(part=part).labelled(f"{number} of {len(parts)}") for number, part in enumerate(parts, 1)]
     return steps.run(merge_candidates.job(grouped=grouped, scored=folders_of(steps.run_all(jobs, has_gpu))))
+
+
+def _passage_candidates(
+    steps: Steps, request: Request, shards: Shards, model: Path, known: KnownFacts, lowest: float
+) -> Output:
+    """Return every fact of at least the lowest confidence. A shard that was scored before is not read again."""
+    score = partial(
+        score_documents.job, model=model, names=known.gazetteer / NAMES, types=known.types, min_confidence=lowest
+    )
+    jobs = [score(documents=folder / "documents.parquet").labelled(label) for label, folder in shards.folders.items()]
+    scored, read = folders_of(steps.run_all(jobs, has_gpu)), shards.split_files | shards.folders
+    evidence = request.settings.evidence
+    return steps.run(pool_statements.job(scored=scored, read=read, description=model / "model.json", evidence=evidence))
 
 
 def _most_alike(workspace: Workspace, scorer: str, shards: set[str]) -> Path | None:

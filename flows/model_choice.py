@@ -17,7 +17,7 @@ from dsre.tasks.config.schema import Reading, hyphenated
 from dsre.tasks.evaluation.validate import validate
 from dsre.tasks.extraction.select import calibration_of
 from dsre.tasks.text.saved_reading import READING, load_reading
-from dsre.tasks.training.train import HISTORY
+from dsre.tasks.training.train import HISTORY, VALIDATED
 from dsre_model.errors import DsreError
 from dsre_model.progress import log
 
@@ -41,6 +41,10 @@ class _Trained:
     @cached_property
     def description(self) -> dict[str, Any]:
         return read_json(self.folder / "model" / "model.json")
+
+    @property
+    def reads_documents(self) -> bool:
+        return (self.folder / VALIDATED).exists()
 
     @cached_property
     def finds(self) -> list[Any]:
@@ -75,11 +79,16 @@ def _best(variant: str | None, steps: Steps, trust_code: bool) -> Path:
     trained = _trainings(steps.project)
     if not (named := [each for each in trained if not variant or each.variant == hyphenated(variant)]):
         raise _no_model(steps.project, variant, trained)
-    newest = max((each for each in reversed(named) if each.data == named[-1].data), key=lambda each: each.val_auc)
-    earlier = {each: _auc_beside(each, named[-1], steps, trust_code) for each in _rivals(named, newest)}
-    best, auc = max([(newest, newest.val_auc), *earlier.items()], key=lambda each: each[1])
-    if auc < newest.val_auc + _CLEAR_LEAD:
-        best, auc = newest, newest.val_auc
+    latest = [each for each in reversed(named) if each.data == named[-1].data]
+    newest = max(latest, key=lambda each: each.val_auc)
+    if readers := [each for each in latest if each.reads_documents and each.val_auc]:
+        newest, auc = _best_on_documents(max(readers, key=lambda each: each.val_auc), latest, steps, trust_code)
+        best = newest
+    else:
+        earlier = {each: _auc_beside(each, named[-1], steps, trust_code) for each in _rivals(named, newest)}
+        best, auc = max([(newest, newest.val_auc), *earlier.items()], key=lambda each: each[1])
+        if auc < newest.val_auc + _CLEAR_LEAD:
+            best, auc = newest, newest.val_auc
     if not intact_manifest(best.folder):
         raise DsreError(f"The model in {best.folder} was changed after its training.\nRun `dsre run` to make it again.")
     log.info("Using %s%s", best.variant, f", whose validation AUC is {auc:.3f}" if auc else "")
@@ -89,6 +98,20 @@ def _best(variant: str | None, steps: Steps, trust_code: bool) -> Path:
             *(newest.variant, newest.val_auc),
         )
     return best.folder / "model"
+
+
+def _best_on_documents(
+    reader: _Trained, latest: Sequence[_Trained], steps: Steps, trust_code: bool
+) -> tuple[_Trained, float]:
+    """Return the best model and its AUC on the validation facts of whole documents, on which `reader` has its own."""
+    aucs = {reader: reader.val_auc}
+    best_of_variant = {each.variant: each for each in sorted(latest, key=lambda each: each.val_auc)}
+    for each in best_of_variant.values():
+        if not each.reads_documents and each.val_auc and _can_score(each, reader, trust_code):
+            assert reader.mentions
+            job = validate.job(model=each.folder / "model", mentions=reader.mentions, pairs=reader.folder / VALIDATED)
+            aucs[each] = read_json(steps.run(job.labelled(each.variant)).folder / "metrics.json")["val_auc"]
+    return max(aucs.items(), key=lambda each: each[1])
 
 
 def _trainings(project: Project) -> list[_Trained]:
@@ -117,6 +140,7 @@ def _rivals(trained: Sequence[_Trained], newest: _Trained) -> list[_Trained]:
         for each in latest_of_kind
         if each.data != newest.data
         and each.val_auc
+        and not each.reads_documents
         and each.finds == newest.finds
         and each.hold_out in (newest.hold_out, None)
         and set(each.description["relations"]) <= set(newest.description["relations"])
@@ -126,14 +150,18 @@ def _rivals(trained: Sequence[_Trained], newest: _Trained) -> list[_Trained]:
 
 def _auc_beside(rival: _Trained, latest: _Trained, steps: Steps, trust_code: bool) -> float:
     """Return the rival's AUC on the latest validation split, or on its own where it cannot be scored there."""
-    try:
-        calibration_of(rival.folder / "model", trust_code)
-    except DsreError:  # its code is not trusted, which is said if it is chosen
-        return rival.val_auc
-    if not (latest.mentions and latest.mentions.is_file() and latest.val_auc and intact_manifest(rival.folder)):
+    if not (latest.mentions and _can_score(rival, latest, trust_code)):
         return rival.val_auc
     output = steps.run(validate.job(model=rival.folder / "model", mentions=latest.mentions).labelled(rival.variant))
     return read_json(output.folder / "metrics.json")["val_auc"]
+
+
+def _can_score(rival: _Trained, latest: _Trained, trust_code: bool) -> bool:
+    try:
+        calibration_of(rival.folder / "model", trust_code)
+    except DsreError:  # its code is not trusted, which is said if it is chosen
+        return False
+    return bool(latest.mentions and latest.mentions.is_file() and latest.val_auc and intact_manifest(rival.folder))
 
 
 def _no_model(project: Project, variant: str | None, trained: Sequence[_Trained]) -> DsreError:

@@ -31,6 +31,7 @@ class Plan:
     experiments: dict[str, Experiment]
     predictions: dict[str, Path]  # other systems', by name
     notes: list[str]  # on settings that this run does not use
+    has_default_models: bool  # neither the options nor the config name them
 
     @property
     def variants(self) -> set[str]:
@@ -95,7 +96,7 @@ def make_plan(stage: str, path: Path, options: RunOptions) -> Plan:
             raise DsreError("reproduce trains the models that its experiments need.\nLeave `models` out.")
         if options.seed is None and options.seeds is None and not {"seed", "seeds"} & config.train.model_fields_set:
             overrides["seeds"] = list(DEFAULT_SEEDS)
-    trainings = choose_trainings(config.train, path.absolute().parent, variants, **overrides)
+    trainings = choose_trainings(config.train, path.absolute().parent, variants, bool(config.data.corpus), **overrides)
     if variants == {} or (predictions and not options.models):
         trainings = {}
     _check_trainings(trainings, config, variants)
@@ -103,7 +104,11 @@ def make_plan(stage: str, path: Path, options: RunOptions) -> Plan:
     is_tuning = any(training.fold for training in trainings.values())  # which must never see test
     if is_tuning and stage == "evaluate":
         raise DsreError("With cross_validation, nothing is evaluated on test.\nRemove it from [train], or run train.")
-    return Plan(config, trainings, stage != "train" and not is_tuning, chosen, files, _notes(config, trainings))
+    evaluates, is_default = (
+        stage != "train" and not is_tuning,
+        not (options.models or config.train.models or config.train.tables),
+    )
+    return Plan(config, trainings, evaluates, chosen, files, _notes(config, trainings), is_default)
 
 
 def _check_trainings(trainings: dict[str, Training], config: Config, papers_variants: dict[str, Any] | None) -> None:

@@ -73,6 +73,7 @@ def extraction_summary(result: dict[str, Any]) -> list[str]:
     lines = [
         f"{result['data']}: read {result['documents']:,} documents, with {result['pairs']:,} pairs of names.",
         f"{facts:,} facts of confidence {threshold['confidence']:.2f} or more. The KB lacks {new:,} of them.",
+        result["confidence_basis"],
     ]
     if "precision" in threshold:
         lines.append(

@@ -19,8 +19,10 @@ from dsre.tasks.evaluation.evaluate import evaluate
 from dsre.tasks.evaluation.score import score_predictions
 from dsre.tasks.stage import Job, KeyedJob, Output
 from dsre.tasks.text.names import NAMES
-from dsre.tasks.training.train import train
+from dsre.tasks.training.train import Documents, train
+from dsre_model.errors import DownloadError
 from dsre_model.parts import own_files
+from dsre_model.settings import DocumentSettings
 
 Folders = dict[str, dict[str, Path]]  # by variant, then by the label of each of its runs
 
@@ -40,12 +42,26 @@ class Sweep:
         """Fill in `trained`, `evaluated` and `failures`. One model's failure stops no other."""
         trainings = self.plan.trainings
         distinct = {training.vocabulary: training for training in trainings.values()}
-        inputs = {vocabulary: self._inputs(training) for vocabulary, training in distinct.items()}
+        inputs, unfetched = {}, {}
+        for vocabulary, training in distinct.items():
+            try:
+                inputs[vocabulary] = self._inputs(training)
+            except DownloadError as error:
+                unfetched[vocabulary] = error
+        if unfetched and self.plan.has_default_models and len(unfetched) < len(distinct):  # nobody asked for it
+            for label in [label for label, each in trainings.items() if each.vocabulary in unfetched]:
+                self.record.notes([f"{label} is left out. {unfetched[trainings.pop(label).vocabulary]}"])
         jobs = deque(
-            self._training(each, *inputs[each.vocabulary]).labelled(label) for label, each in trainings.items()
+            self._training(each, *inputs[each.vocabulary]).labelled(label)
+            for label, each in trainings.items()
+            if each.vocabulary in inputs
         )
         done: dict[tuple[str, str], Path] = {}
         with ModelRuns(self.record, trainings) as runs:
+            for label, training in trainings.items():
+                if training.vocabulary in unfetched:
+                    self.failures[label] = unfetched[training.vocabulary]
+                    runs.failed(label, self.failures[label])
 
             def on_start(job: KeyedJob) -> None:
                 if job.job.stage is train:
@@ -86,12 +102,13 @@ class Sweep:
         return self.steps.bags(config.model_copy(update={"preprocess": resized}), self.mentions), None
 
     def _training(self, training: Training, bags: Output, pretrained: Path | None) -> Job:
+        documents = self._documents if self._reads_documents(training) else None
         return train.job(
             train_bags=bags.folder / "bags" / "train.parquet",
             val_bags=bags.folder / "bags" / "val.parquet",
             vocabulary=bags.folder / "vocabulary.json",
             embeddings=bags.folder / "embeddings.npy",
-            relations=self.mentions.folder / "relations.json",
+            relations=(documents["chosen"] if documents else self.mentions.folder) / "relations.json",
             names=self.mentions.folder / NAMES,
             reading=self.mentions.reading,
             tagger=self.mentions.tagger,
@@ -101,7 +118,19 @@ class Sweep:
             settings=training.settings,
             own_files=own_files(training.settings),
             fold=training.fold,
+            documents=documents,
         )
+
+    def _reads_documents(self, training: Training) -> bool:
+        return (
+            isinstance(training.settings, DocumentSettings) and bool(self.plan.config.data.corpus) and not training.fold
+        )
+
+    @cached_property
+    def _documents(self) -> Documents:
+        test, val = (self.plan.config.align.test_share, self.plan.config.align.val_share)
+        chosen = self.steps.documents(self.plan.config, self.mentions, test).folder
+        return Documents(chosen=chosen, val=(test, test + val), left_out=test)
 
     def _evaluation(self, training: Training, trained: Output, bags: Output) -> Job:
         return evaluate.job(

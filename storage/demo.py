@@ -64,6 +64,7 @@ def write_demo(folder: Path, seed: int = 0, scale: float = 1.0) -> None:
             'entities = "entities.tsv"',
             'corpus = "articles.jsonl"',
             "[train]",
+            'models = ["rank-ave", "rank-att", "rank-cost", "pcnn-att", "dsre"]  # dsre-doc would need a download',
             "min_steps_per_epoch = 50  # enough for its few sentence patterns",
         ],
     }

@@ -92,11 +92,13 @@ def write_spreadsheet(table: pl.DataFrame, path: Path) -> None:
 
 
 def _flattened(facts: pl.DataFrame) -> pl.DataFrame:
-    """Flatten the evidence to its best sentence and to JSON."""
+    """Flatten the evidence to its best sentence, or two if the fact spans them, and to JSON."""
     evidence = pl.col("evidence")
+    first = evidence.list.first().struct
+    is_split = (first.field("head_char_start") + first.field("tail_char_start")).is_null().cast(pl.Int64)
     flat = facts.select(
         pl.exclude("evidence", *TYPE_COLUMNS),
-        sentence=evidence.list.first().struct.field("text"),
+        sentence=evidence.list.head(1 + is_split).list.eval(pl.element().struct.field("text")).list.join(" … "),
         evidence=pl.format("[{}]", evidence.list.eval(pl.element().struct.json_encode()).list.join(",")),
     )
     return flat.hstack(facts.select(TYPE_COLUMNS))  # last, so that the other columns keep their places

@@ -28,7 +28,7 @@ _LEFT_OUT = {
     *("dsre.tasks.stage", "dsre_model.errors", "dsre_model.progress", "filelock", "platformdirs"),
 }
 # They count only where a transformer is used, so that installing them retrains nothing.
-_OF_TRANSFORMERS = ("tokenizers", "transformers")
+_OF_TRANSFORMERS = ("huggingface_hub", "tokenizers", "transformers")
 _TOKENIZER_FILE = "tokenizer_config.json"  # every transformer's folder has it
 _DISTRIBUTIONS = {"dateutil": "python-dateutil"}  # of the libraries whose name differs from their module's
 

@@ -22,6 +22,7 @@ from dsre.storage.workspace import file_digest, folder_digests
 
 BIN = Path(sys.executable).parent
 SMALL_MODELS = """[train]
+models = ["rank-ave", "rank-att", "rank-cost", "pcnn-att", "dsre"]
 epochs = 2
 filters = 16
 min_steps_per_epoch = 30

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from dsre_model.batches import Ranges, Sentences
+from dsre_model.encoders.attention import use_fast_attention
 from dsre_model.errors import DownloadError, DsreError
 from dsre_model.features.words import FIRST_WORD, MAX_DISTANCE
 from dsre_model.settings import NetworkSettings
@@ -26,9 +27,7 @@ _PIECES_AT_ONCE = 1024  # sentences of like length go together, so that little i
 def pretrained(kind: str, source: str | Path, **options: Any) -> Any:
     """Load a model, tokenizer or config with the Auto class named `kind`, without pickles or the model's own code."""
     if not find_spec("transformers"):
-        raise DsreError(
-            "A transformer needs the transformers library.\nIn dsre's folder, run: pip install '.[transformer]'"
-        )
+        raise DsreError("A transformer needs the transformers library.\nRun: pip install transformers")
     # Or, for a model without safetensors, it asks a web service to open a pull request on the model's repository.
     os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     import transformers as library
@@ -38,8 +37,12 @@ def pretrained(kind: str, source: str | Path, **options: Any) -> Any:
     try:
         loaded = getattr(library, kind).from_pretrained(source, trust_remote_code=False, **options)
     except (OSError, ValueError) as error:
-        kind_of_error = DownloadError if "connect" in str(error).lower() else DsreError
-        raise kind_of_error(
+        if "connect" in str(error).lower():
+            raise DownloadError(
+                f"The transformer {source} cannot be downloaded, since Hugging Face cannot be reached.\n"
+                "Run again with a network, or copy its folder here and set `transformer` or `ner_encoder` to that."
+            ) from error
+        raise DsreError(
             f"The transformer {source} cannot be loaded: {str(error).strip().splitlines()[0]}\n"
             "Give the name of an encoder on Hugging Face with safetensors weights, or a folder that holds one."
         ) from error
@@ -49,36 +52,57 @@ def pretrained(kind: str, source: str | Path, **options: Any) -> Any:
             f"The transformer {source} has no tokenizer files, so it would read every word as unknown.\n"
             "Save its tokenizer into the same folder, with the tokenizer's `save_pretrained`."
         )
+    if kind == "AutoTokenizer" and not getattr(loaded, "is_fast", False):
+        raise DsreError(f"The transformer {source} has no fast tokenizer.\nGive an encoder that has a tokenizer.json.")
+    if kind == "AutoConfig" and (loaded.is_encoder_decoder or loaded.model_type in _decoders()):
+        raise DsreError(
+            f"The transformer {source} is a {loaded.model_type} model, which is no encoder.\nGive one like BERT."
+        )
     return loaded
 
 
-class Transformer(nn.Module):
+def _decoders() -> set[str]:
+    """Return the types of model that only read from left to right."""
+    from transformers.models.auto import modeling_auto
+
+    return set(modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES) - set(modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES)
+
+
+class PretrainedEncoder(nn.Module):
     """Wraps a Hugging Face encoder. Its weights are random until `load_pretrained` or a saved state replaces them."""
 
-    def __init__(self, word_vectors: Tensor, settings: NetworkSettings) -> None:
+    def __init__(self, source: str, attention: str | None = None) -> None:
         super().__init__()
-        self.settings, self.tokenizer = settings, pretrained("AutoTokenizer", settings.transformer)
-        config = pretrained("AutoConfig", settings.transformer)
-        # On a CPU, plain attention and no dropout inside make a step two thirds faster.
+        self.source, self.tokenizer = source, pretrained("AutoTokenizer", source)
         from transformers import AutoModel
 
-        self.model = AutoModel.from_config(config, dtype=torch.float32, attn_implementation="eager").eval()
+        config = pretrained("AutoConfig", source)
+        self.model = AutoModel.from_config(config, dtype=torch.float32, attn_implementation=attention).eval()
+        use_fast_attention(self.model)
         self.model.get_input_embeddings().requires_grad_(False)
-        self.markers = [self.tokenizer.encode(f" {marker}", add_special_tokens=False)[-1] for marker in _MARKERS]
-        wrapped = self.tokenizer.encode("a")
-        self.opening, self.closing, self.size = wrapped[0], wrapped[-1], 2 * config.hidden_size
+        self.opening, *_, self.closing = self.tokenizer.encode("a")
+        self.mask = self.tokenizer.mask_token_id or self.tokenizer.unk_token_id or 0
 
     def train(self, mode: bool = True) -> Self:
-        """Stay in evaluation mode, so that the encoder's own dropout is always off."""
+        """Stay in evaluation mode, so that the encoder's own dropout is always off. On a CPU it is slow."""
         return self
 
     def load_pretrained(self) -> None:
-        self.model.load_state_dict(pretrained("AutoModel", self.settings.transformer).state_dict())
+        self.model.load_state_dict(pretrained("AutoModel", self.source).state_dict())
 
     def save_without_weights(self, folder: Path) -> None:
         """Save the config and the tokenizer. The weights are saved with the rest of the network's."""
         self.model.config.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
+
+
+class Transformer(PretrainedEncoder):
+    """Encodes a sentence for one pair."""
+
+    def __init__(self, word_vectors: Tensor, settings: NetworkSettings) -> None:
+        super().__init__(settings.transformer, "eager")  # which is faster on short sentences
+        self.settings, self.size = settings, 2 * self.model.config.hidden_size
+        self.markers = [self.tokenizer.encode(f" {marker}", add_special_tokens=False)[-1] for marker in _MARKERS]
 
     def forward(self, sentences: Sentences) -> Tensor:
         with torch.autocast(sentences.words.device.type, torch.bfloat16, enabled=self.settings.bfloat16):
@@ -131,8 +155,8 @@ class Transformer(nn.Module):
         return pieces, lengths, torch.stack([columns[opens[side], side] for side in (0, 1)], dim=1)
 
 
-def transformers_in(network: nn.Module) -> Iterator[Transformer]:
-    return (module for module in network.modules() if isinstance(module, Transformer))
+def transformers_in(network: nn.Module) -> Iterator[PretrainedEncoder]:
+    return (module for module in network.modules() if isinstance(module, PretrainedEncoder))
 
 
 def pretrained_parameters(network: nn.Module) -> list[Tensor]:

@@ -1,12 +1,14 @@
 """Turn a model's scores into the probability that a fact is right, as measured on validation."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from dsre_model.evaluation.metrics import Curve
+from dsre_model.evaluation.metrics import UNRANKED, Curve
 
 FEWEST_FACTS = 20  # a precision that rests on fewer candidates says little
 _FEWEST_OF_A_RELATION = 10  # with fewer, the relation's ceiling is about 0.9 or less
@@ -15,6 +17,8 @@ _Z = 1.96  # of a 95% interval
 _KNEE = 0.9  # confidences above this share of the ceiling are squeezed, not cut off, so that they keep their order
 _MOST_STEPS = 30
 _MOST_POINTS = 2_000
+_BEST_FOR_EACH_FACT = 1.5  # 1 and 2 did about as well on the validation sets of two human-labelled jobs
+_LOWEST_COVERAGE = 0.5  # so that no confidence is more than doubled on an estimate
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Calibration:
     points: list[tuple[float, int, int]]  # of validation's curve: a score, and the candidates and facts at or above it
     facts: int
     relation_facts: list[int] | None = None  # validation's, for each of the model's relations; format 2 lacks them
+    coverage: float = 1.0  # the share of true facts that the KB is taken to have, from `estimate_coverage`
 
     @classmethod
     def fit(cls, scores: np.ndarray, correct: np.ndarray, facts: int) -> "Calibration":
@@ -43,7 +48,7 @@ class Calibration:
 
         `scores` and `correct` are (pairs, relations).
         """
-        curve, levels = Curve.of(scores, correct, facts), np.unique(scores)[::-1].astype(np.float64)
+        curve, levels = Curve.of(scores, correct, facts), np.unique(scores[scores != UNRANKED])[::-1].astype(np.float64)
         found = int(curve.hits[-1])
         steps = min(max(found // FEWEST_FACTS, 2), _MOST_STEPS)
         ends = np.unique([*curve.hits.searchsorted(np.arange(1, steps + 1) * found / steps), len(levels) - 1])
@@ -82,7 +87,11 @@ class Calibration:
             ceilings = np.minimum(ceilings, (counts + 1) / (counts + 2))
         knees = _KNEE * ceilings
         slopes = (ceilings - knees) / (np.maximum(self.shares[-1], ceilings) - knees)
-        return np.minimum(shares, knees + slopes * (shares - knees)).astype(np.float32)
+        return self.corrected(np.minimum(shares, knees + slopes * (shares - knees))).astype(np.float32)
+
+    def corrected(self, shares: Any) -> Any:
+        """Raise shares of the KB's facts for those that it lacks. A small one is divided by the coverage."""
+        return shares if self.coverage == 1 else 1 - (1 - shares) ** (1 / self.coverage)
 
     def threshold(self, min_precision: float) -> Threshold:
         """Return the lowest threshold that reached `min_precision` on validation, or else the most precise one.
@@ -97,6 +106,16 @@ class Calibration:
         sound = [threshold for threshold in every if threshold.candidates >= FEWEST_FACTS] or every
         reached = [threshold for threshold in sound if threshold.precision >= min_precision]
         return reached[-1] if reached else max(reversed(sound), key=lambda each: each.precision)
+
+
+def estimate_coverage(scores: np.ndarray, is_judged: np.ndarray, facts: int) -> float:
+    """Estimate the share of the text's facts that the KB has, from validation's candidates.
+
+    It is the share of the best-scored ones whose names the KB knows. A KB that lacks the names in many of the text's
+    facts is taken to lack as many of the facts between the names that it has.
+    """
+    best = np.argsort(-scores, kind="stable")[: math.ceil(_BEST_FOR_EACH_FACT * facts)]
+    return max(float(is_judged[best].mean()), _LOWEST_COVERAGE)
 
 
 def too_few_facts(validation_facts: Mapping[str, int]) -> str | None:

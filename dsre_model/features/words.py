@@ -120,24 +120,29 @@ class PieceFeaturiser(WordFeaturiser):
     tokenizer: str  # as the tokenizers library saves it
 
     @cached_property
-    def _tokenizer(self) -> Any:
-        from tokenizers import Tokenizer
-
-        tokenizer = Tokenizer.from_str(self.tokenizer)
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text
-        return tokenizer
+    def splitter(self) -> Any:
+        return piece_splitter(self.tokenizer)
 
     @property
     def unknown_ids(self) -> list[int]:
         model = json.loads(self.tokenizer)["model"]
-        own = self._tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+        own = self.splitter.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
         return [UNK] if own is None else [UNK, FIRST_WORD + own]
 
     def lookup(self, token: str) -> list[int]:
-        pieces = self._tokenizer.encode(f" {token.replace('_', ' ').strip() or token}", add_special_tokens=False).ids
+        pieces = self.splitter.encode(f" {token.replace('_', ' ').strip() or token}", add_special_tokens=False).ids
         return [FIRST_WORD + piece for piece in pieces] or [UNK]
+
+
+def piece_splitter(saved: str) -> Any:
+    """Return a saved tokenizer of the tokenizers library, set to give all of a text's pieces and nothing else."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_str(saved)
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text
+    return tokenizer
 
 
 def _marks(tokens: pa.DictionaryArray, lengths: np.ndarray, spans: np.ndarray) -> np.ndarray:

@@ -11,8 +11,9 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from dsre_model.devices import choose_device, fast_precision
-from dsre_model.encoders.transformer import pretrained
-from dsre_model.errors import DsreError, model_file
+from dsre_model.encoders.transformer import PretrainedEncoder
+from dsre_model.errors import model_file
+from dsre_model.features.words import piece_splitter
 from dsre_model.schema import FORMAT_VERSION, Name, check_format_version
 from dsre_model.tagger.windows import SHAPES, Pieces, Window, batches_of, to_pieces, windows_of
 
@@ -27,42 +28,27 @@ _WITHIN_WORD = re.compile(r"[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{2}").ma
 class Tagger(nn.Module):
     """Finds names of these `types` in raw text. A word is in a name if that is at least `threshold` likely."""
 
-    def __init__(self, encoder: Path, types: Sequence[str | None], threshold: float, has_weights: bool) -> None:
-        """Build on the transformer in the folder `encoder`. Without `has_weights`, that has only a config."""
+    def __init__(self, encoder: Path, types: Sequence[str | None], threshold: float) -> None:
+        """Build on the transformer in the folder `encoder`, whose weights are not loaded yet."""
         super().__init__()
-        self.types, self.threshold, self.tokenizer = list(types), threshold, pretrained("AutoTokenizer", encoder)
-        if not self.tokenizer.is_fast:
-            raise DsreError("The tagger needs an encoder with a fast tokenizer.\nSet another `ner_encoder`.")
-        from tokenizers import Tokenizer
-        from transformers import AutoModel
-
-        self.splitter = Tokenizer.from_str(self.tokenizer.backend_tokenizer.to_str())
-        self.splitter.no_padding()
-        self.splitter.no_truncation()
-        self.splitter.encode_special_tokens = True  # "[SEP]" in a user's text is text
-        self.opening, *_, self.closing = self.tokenizer.encode("a")
-        if has_weights:
-            self.encoder = pretrained("AutoModel", encoder)
-        else:
-            self.encoder = AutoModel.from_config(pretrained("AutoConfig", encoder), dtype=torch.float32)
-        words = self.encoder.get_input_embeddings().requires_grad_(False)
-        self.shapes = nn.Parameter(torch.zeros(SHAPES, words.embedding_dim))
-        self.tags = nn.Linear(self.encoder.config.hidden_size, 1 + 2 * len(types))
-        self.eval()  # and so it stays: the encoder's own dropout costs a third of a step on a CPU
+        self.types, self.threshold, self.encoder = list(types), threshold, PretrainedEncoder(str(encoder))
+        self.splitter = piece_splitter(self.encoder.tokenizer.backend_tokenizer.to_str())
+        self.shapes = nn.Parameter(torch.zeros(SHAPES, self.encoder.model.get_input_embeddings().embedding_dim))
+        self.tags = nn.Linear(self.encoder.model.config.hidden_size, 1 + 2 * len(types))
 
     def forward(self, texts: Sequence[Pieces] | Mapping[int, Pieces], windows: Sequence[Window]) -> Tensor:
         """Return the logits of each window's own pieces, end to end, as (pieces, tags)."""
         width = max(window.end - window.start for window in windows) + 2
         ids, shapes, is_read, is_own = np.zeros((4, len(windows), width), np.int64)
         for row, (text, start, end, first, last) in enumerate(windows):
-            ids[row, : end - start + 2] = [self.opening, *texts[text].ids[start:end], self.closing]
+            ids[row, : end - start + 2] = [self.encoder.opening, *texts[text].ids[start:end], self.encoder.closing]
             shapes[row, 1 : end - start + 1] = texts[text].shapes[start:end]
             is_read[row, : end - start + 2], is_own[row, first - start + 1 : last - start + 1] = 1, 1
         device = self.shapes.device
         ids_, shapes_, is_read_, is_own_ = (torch.from_numpy(x).to(device) for x in (ids, shapes, is_read, is_own))
-        vectors = self.encoder.get_input_embeddings()(ids_) + nn.functional.embedding(shapes_, self.shapes)
+        vectors = self.encoder.model.get_input_embeddings()(ids_) + nn.functional.embedding(shapes_, self.shapes)
         with fast_precision(device):
-            states = self.encoder(inputs_embeds=vectors, attention_mask=is_read_).last_hidden_state
+            states = self.encoder.model(inputs_embeds=vectors, attention_mask=is_read_).last_hidden_state
         return self.tags(states[is_own_.bool()].float())
 
     @torch.no_grad()
@@ -109,8 +95,7 @@ class Tagger(nn.Module):
 
     def save(self, folder: Path) -> None:
         """Write the tagger to a folder that needs no other file to load."""
-        self.encoder.config.save_pretrained(folder)
-        self.tokenizer.save_pretrained(folder)
+        self.encoder.save_without_weights(folder)
         weights = {name: values.half().contiguous().cpu() for name, values in self.state_dict().items()}
         save_file(weights, folder / "weights.safetensors")  # halved, since every model's folder has a copy
         stored = {"format_version": FORMAT_VERSION, "types": self.types, "threshold": self.threshold}
@@ -121,7 +106,7 @@ class Tagger(nn.Module):
         with model_file(folder / "tagger.json") as path:
             stored = json.loads(path.read_bytes())
             check_format_version(stored["format_version"], folder)
-            tagger = cls(folder, stored["types"], stored["threshold"], has_weights=False)
+            tagger = cls(folder, stored["types"], stored["threshold"])
         with model_file(folder / "weights.safetensors") as path:
             tagger.load_state_dict(load_file(path))
         return tagger.to(choose_device(device))

@@ -26,7 +26,7 @@ _ENCODER_RATE, _OWN_RATE = 2e-4, 2e-3
 _MASKING_RATE = 0.1  # of the pieces, so that a name is known by its context too
 _DOUBTED_SHARE, _STEPS_BEFORE_DOUBT = 0.05, 30  # of a batch's pieces, once the tagger can tell which look like names
 _HELD_OUT, _MOST_HELD_OUT = 10, 400  # one passage in so many chooses the threshold
-_THRESHOLDS = (0.3, 0.2, 0.1, 0.05, 0.03, 0.02, 0.01, 0.005, 0.003)
+_THRESHOLDS = (0.1, 0.05, 0.03, 0.02, 0.01, 0.005, 0.003)
 _FEWEST_NEW_NAMES, _USUAL_THRESHOLD = 20, 0.03  # with fewer held-out names, no threshold can be chosen
 _RECALL_POWER = 6  # so 1% more recall is worth 6% more names
 
@@ -39,7 +39,8 @@ def train_tagger(encoder: Path, texts: Sequence[str], names: Sequence[Sequence[N
         choose_device("auto"),
     )
     with seeded(0, device):
-        tagger = Tagger(encoder, types, _USUAL_THRESHOLD, has_weights=True).to(device)
+        tagger = Tagger(encoder, types, _USUAL_THRESHOLD).to(device)
+    tagger.encoder.load_pretrained()
     held_out = range(_HELD_OUT - 1, len(texts), _HELD_OUT)[:_MOST_HELD_OUT]
     pieces = to_pieces(tagger.splitter, texts)
     tags = [_tags(*each, types) for each in zip(pieces, names, strict=True)]
@@ -49,9 +50,8 @@ def train_tagger(encoder: Path, texts: Sequence[str], names: Sequence[Sequence[N
         ParameterGroup([tagger.shapes, *tagger.tags.parameters()], _OWN_RATE),
     ]
     trainer, progress = Trainer(tagger, [scheduled_adamw(groups, len(batches))]), Progress(label, len(batches))
-    mask = tagger.tokenizer.mask_token_id or tagger.tokenizer.unk_token_id
     for batch in batches:
-        masked = {window.text: _masked(pieces[window.text], mask, rng) for window in batch}
+        masked = {window.text: _masked(pieces[window.text], tagger.encoder.mask, rng) for window in batch}
         targets = np.concatenate([tags[window.text][window.first : window.last] for window in batch])
         doubted = _DOUBTED_SHARE if trainer.steps > _STEPS_BEFORE_DOUBT else 0
         trainer.step(_loss(tagger(masked, batch), torch.from_numpy(targets).to(device), doubted))

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from dsre_model.document.labelled import Labelled
 from dsre_model.errors import DsreError
 from dsre_model.evaluation.metrics import Curve
 from dsre_model.progress import Progress, log
@@ -27,6 +28,7 @@ class TrainingState:
     progress: Progress = field(default_factory=lambda: Progress("training", math.inf))  # in epochs
     kb: pa.Table | None = None  # a table of facts
     held_out: pa.Table | None = None  # pairs whose facts must reach no feature
+    documents: Labelled | None = None  # for a learner that reads them in place of the bags
     start_epoch: int = 0  # the number of epochs finished before an interruption
     optimiser_state: State = field(default_factory=dict)  # what the learner needs to resume, besides its weights
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from dsre.tasks.config.schema import Config
 from dsre_model.parts import own_files
-from dsre_model.settings import Settings
+from dsre_model.settings import DocumentSettings, Settings
 
 if TYPE_CHECKING:
     from dsre.tasks.config.trainings import Training
 
-OF_TRANSFORMER = ("transformer", "transformer_rate", "bfloat16")  # no preset reads these
+OF_TRANSFORMER = ("transformer", "transformer_rate", "bfloat16")  # of the presets, only dsre-doc reads these
 # Each setting, with the part that reads it and the built-in choices that do. A user's own part may read any.
 _READERS = {
     **dict.fromkeys(OF_TRANSFORMER, ("encoder", ("transformer",))),
@@ -25,7 +25,7 @@ _READERS = {
 
 def is_read(name: str, settings: Settings) -> bool:
     """Tell whether a setting that this kind of model has can change it, given its parts."""
-    if name not in _READERS or own_files(settings):
+    if name not in _READERS or own_files(settings) or isinstance(settings, DocumentSettings):
         return True
     part, choices = _READERS[name]
     return getattr(settings, part, choices[0]) in choices

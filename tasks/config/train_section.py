@@ -10,9 +10,21 @@ from pydantic import BeforeValidator, Field, PlainValidator, PrivateAttr, WrapVa
 
 from dsre.tasks.config.schema import Count, Section, hyphenated, known_keys, one_of
 from dsre_model.baselines.settings import BASELINE_PRESETS, BaselineSettings
-from dsre_model.settings import FUSION_PRESETS, PAPER_PRESETS, PARTS, FusionSettings, PaperSettings, Settings, require
+from dsre_model.description import KINDS
+from dsre_model.settings import (
+    DOCUMENT_PRESETS,
+    FUSION_PRESETS,
+    PAPER_PRESETS,
+    PARTS,
+    DocumentSettings,
+    FusionSettings,
+    NetworkSettings,
+    PaperSettings,
+    Settings,
+    require,
+)
 
-ALL_PRESETS: dict[str, Settings] = {**FUSION_PRESETS, **PAPER_PRESETS, **BASELINE_PRESETS}
+ALL_PRESETS: dict[str, Settings] = {**DOCUMENT_PRESETS, **FUSION_PRESETS, **PAPER_PRESETS, **BASELINE_PRESETS}
 
 _CHOICES = (*PARTS, "extraction", "activation", "device")
 
@@ -60,13 +72,12 @@ def _fields_of(kind: type[Settings]) -> dict[str, Any]:
     """Return an optional pydantic field for each setting of a kind of model."""
     hints = get_type_hints(kind)
     types = {field.name: hints[field.name] for field in fields(kind)}
-    if kind is not BaselineSettings:
+    if issubclass(kind, NetworkSettings):
         types["word_size"] = Count  # overrides [preprocess]'s
     return {name: (Annotated[hint, WrapValidator(partial(_check_each, name))], None) for name, hint in types.items()}
 
 
-_KINDS: list[type[Settings]] = [PaperSettings, FusionSettings, BaselineSettings]
-FIELDS = {kind: _fields_of(kind) for kind in _KINDS}
+FIELDS = {kind: _fields_of(kind) for kind in KINDS.values()}
 _MODEL_SETTINGS = {name for kind in FIELDS.values() for name in kind}
 
 
@@ -80,7 +91,13 @@ class ModelTable(Overrides):
 _PaperTable = create_model("_PaperTable", __base__=ModelTable, **FIELDS[PaperSettings])
 _FusionTable = create_model("_FusionTable", __base__=ModelTable, **FIELDS[FusionSettings])
 _BaselineTable = create_model("_BaselineTable", __base__=ModelTable, **FIELDS[BaselineSettings])
-_TABLES = {PaperSettings: _PaperTable, FusionSettings: _FusionTable, BaselineSettings: _BaselineTable}
+_DocumentTable = create_model("_DocumentTable", __base__=ModelTable, **FIELDS[DocumentSettings])
+_TABLES = {
+    DocumentSettings: _DocumentTable,
+    PaperSettings: _PaperTable,
+    FusionSettings: _FusionTable,
+    BaselineSettings: _BaselineTable,
+}
 _Common: Any = create_model("_Common", __base__=Overrides, **FIELDS[PaperSettings] | FIELDS[FusionSettings])
 
 

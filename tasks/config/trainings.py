@@ -15,9 +15,10 @@ from dsre.tasks.config.schema import hyphenated, one_of
 from dsre.tasks.config.train_section import ALL_PRESETS, FIELDS, TrainSettings, listed, standard_spelling
 from dsre_model.errors import DsreError
 from dsre_model.parts import own_files, with_files
-from dsre_model.settings import Settings, require
+from dsre_model.settings import DocumentSettings, Settings, require
 
 DEFAULT_MODELS = ("rank-ave", "rank-att", "rank-cost", "pcnn-att", "dsre")
+DOCUMENT_MODEL = "dsre-doc"  # a default too, where there is a corpus
 
 _MOST_TRAININGS = 10_000
 _validators = {kind: TypeAdapter[Any](kind).validate_python for kind in FIELDS}
@@ -43,6 +44,7 @@ def choose_trainings(
     train: TrainSettings | Mapping[str, Any],
     folder: Path = Path(),
     variants: Mapping[str, Mapping[str, Any]] | None = None,
+    has_corpus: bool = False,
     **options: Any,
 ) -> dict[str, Training]:
     """Return the trainings that [train] asks for, by label.
@@ -52,7 +54,7 @@ def choose_trainings(
     """
     try:
         given = {name: value for name, value in options.items() if value is not None}
-        return _trainings(TrainSettings.model_validate(train), folder, variants, given)
+        return _trainings(TrainSettings.model_validate(train), folder, variants, given, has_corpus)
     except ValidationError as error:
         raise DsreError(f"In the training settings, {explain(error)}") from error
     except ValueError as error:
@@ -60,11 +62,17 @@ def choose_trainings(
 
 
 def _trainings(
-    train: TrainSettings, folder: Path, variants: Mapping[str, Mapping[str, Any]] | None, options: dict[str, Any]
+    train: TrainSettings,
+    folder: Path,
+    variants: Mapping[str, Mapping[str, Any]] | None,
+    options: dict[str, Any],
+    has_corpus: bool,
 ) -> dict[str, Training]:
     tables = variants or {name: {"preset": table.preset, **table.overrides} for name, table in train.tables.items()}
     is_narrowed = bool(variants) or "models" in options
-    names = list(variants) if variants else _model_names(options.pop("models", train.models), tables)
+    # The slowest goes first, so that the others train beside it. It has no folds to cross-validate on.
+    defaults = [DOCUMENT_MODEL] * (has_corpus and train.cross_validation == 1) + list(DEFAULT_MODELS)
+    names = list(variants) if variants else _model_names(options.pop("models", train.models), tables, defaults)
     common = train.overrides | ({} if train.seeds is None else {"seed": train.seeds})
     require(not {"seed", "seeds"} <= options.keys(), "give `seed` or `seeds`, not both")
     if "seeds" in options:
@@ -86,10 +94,10 @@ def _trainings(
     return trainings
 
 
-def _model_names(asked: Any, tables: Mapping[str, object]) -> list[str]:
+def _model_names(asked: Any, tables: Mapping[str, object], defaults: list[str]) -> list[str]:
     """Return the models that were asked for, or else the config's variants, or else the default models."""
     variants = [name for name in tables if name not in ALL_PRESETS]
-    names = listed((variants or DEFAULT_MODELS) if asked is None else asked)
+    names = listed((variants or defaults) if asked is None else asked)
     require(bool(names), f"`models` is empty. Choose from {', '.join(ALL_PRESETS)}")
     return list(dict.fromkeys(one_of(hyphenated(name), [*ALL_PRESETS, *variants], "model") for name in names))
 
@@ -124,6 +132,8 @@ def _refuse_unused(
 
 def _takes(settings: Settings, key: str) -> bool:
     """Tell whether a setting of [train] reaches this kind of model."""
+    if isinstance(settings, DocumentSettings):  # the others' epochs and rates are on another scale
+        return key in ("seed", "device")
     return key in (FIELDS[type(settings)] if settings.parts else ("epochs", "seed"))
 
 
@@ -153,7 +163,7 @@ def _grid(
 def _checked(kind: type[Settings], values: dict[str, Any], folder: Path) -> Settings:
     """Build a model's settings, with the paths of its transformer and own parts resolved from `folder`."""
     settings = _validators[kind]({name: standard_spelling(name, value) for name, value in values.items()})
-    if not settings.parts:
+    if "transformer" not in values:
         return settings
     if (local := folder / Path(settings.transformer).expanduser()).is_dir():
         settings = replace(settings, transformer=str(local.absolute()))

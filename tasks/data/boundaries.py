@@ -38,11 +38,12 @@ def in_shards(items: Iterable[_Item], measure: Callable[[_Item], tuple[str, int]
 
 def group_files(corpus: Mapping[str, Path]) -> tuple[list[dict[str, Path]], dict[str, Path]]:
     """Return the files of each shard, and separately the files that are too large for one shard."""
-    sizes = {name: _text_size(path) for name, path in corpus.items()}
+    sizes = {name: text_size(path) for name, path in corpus.items()}
     large = {name: path for name, path in corpus.items() if sizes[name] > _LARGE_FILE * _SMALLEST_SHARD}
     shards = in_shards((name for name in corpus if name not in large), lambda name: (name, sizes[name] + _FILE_COST))
     return [{name: corpus[name] for name in shard} for shard in shards], large
 
 
-def _text_size(path: Path) -> int:
+def text_size(path: Path) -> int:
+    """Return about how many bytes of text the file holds."""
     return path.stat().st_size * (_COMPRESSION_RATIO if path.suffix.lower() in _COMPRESSED else 1)

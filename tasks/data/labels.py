@@ -54,5 +54,11 @@ class Labeller:
     def _inexact_dates(self, pairs: pl.DataFrame) -> pl.DataFrame:
         """Return the pairs that are neither right nor wrong, as 1961 is not for a head with 1961-08-04."""
         dated = pairs.filter(tail_type=DATE).join(self.seeds.select("head_id", other="tail_id"), on="head_id")
-        tail, other = pl.col("tail_id"), pl.col("other")
-        return dated.filter(tail.str.starts_with(other + "-") | other.str.starts_with(tail + "-"))
+        return dated.filter(is_inexact_date())
+
+
+def is_inexact_date() -> pl.Expr:
+    """Tell whether `tail_id` and `other` are one date, of which one gives more."""
+    tail, other = pl.col("tail_id"), pl.col("other")
+    is_date = tail.str.contains(r"^\d{4}(-\d\d){0,2}$")
+    return is_date & (tail.str.starts_with(other + "-") | other.str.starts_with(tail + "-"))

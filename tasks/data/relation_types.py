@@ -9,6 +9,7 @@ import polars as pl
 
 from dsre.storage.workspace import read_json, write_json
 from dsre.tasks.config.schema import RelationSettings
+from dsre.tasks.text.spans_table import rows_of, with_spans
 from dsre_model.errors import DsreError, model_file
 from dsre_model.schema import FACTS, VALUE_TYPES
 
@@ -84,6 +85,27 @@ class RelationTypes:
             allowed.append(pl.DataFrame(rows, {**cases.schema, "relation": pl.String}, orient="row"))
         heads, tails = allowed
         return pairs.join(heads, on=heads.columns[:2], nulls_equal=True).join(tails, on=tails.columns, nulls_equal=True)
+
+    def with_roles(self, documents: pl.DataFrame, entities: pl.DataFrame, relations: Sequence[str]) -> pl.DataFrame:
+        """Add to each span of the documents whether it `is_new`, and its relations' numbers as `heads` and `tails`."""
+        spans = with_kb_type(
+            rows_of(documents, "spans").rename({"id": "head_id", "type": "head_type"}), entities, "head"
+        )
+        cases = spans.select(keys := ["head_kb_type", "head_type"]).unique()
+        roles = {
+            f"{side}s": pl.Series(
+                [
+                    [at for at, name in enumerate(relations) if self._verdict(side, name, *case)[0]]
+                    for case in cases.rows()
+                ],
+                dtype=pl.List(pl.Int32),
+            )
+            for side in SIDES
+        }
+        spans = spans.join(cases.with_columns(**roles), on=keys, how="left", nulls_equal=True, maintain_order="left")
+        is_known = pl.col("id").is_in(entities["id"].implode()) | pl.col("type").is_in(VALUE_TYPES).fill_null(False)
+        spans = spans.rename({"head_id": "id", "head_type": "type"}).with_columns(is_new=~is_known)
+        return with_spans(documents, spans.drop("head_kb_type"))
 
     def _verdict(self, side: str, relation: str, kb_type: str | None, guess: str | None) -> tuple[bool, str | None]:
         """Tell whether an entity may be on this side of the relation, and return its likeliest type there."""

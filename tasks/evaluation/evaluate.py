@@ -1,6 +1,7 @@
 """Evaluate one of dsre's models on the test split."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +43,9 @@ def evaluate(
         name: draw_mentions(multi_sentence, n, np.random.default_rng(_SAMPLE_SEED)) for name, n in SAMPLE_SIZES.items()
     }
     sampled = {name: loaded.score_bags(sample) for name, sample in samples.items() if len(sample)}
-    confidences = loaded.confidences(scores) if loaded.calibration else None
+    # These are measured against the KB, so they are not raised for what it lacks.
+    uncorrected = loaded.calibration and replace(loaded, calibration=replace(loaded.calibration, coverage=1))
+    confidences = uncorrected.confidences(scores) if uncorrected else None
     held_out = HeldOut(bags, read_table(test_facts), loaded.relations, train_mentions)
     held_out.write_metrics(scores, sampled, output, confidences)
     write_json(output / "examples.json", _examples(loaded, mentions, held_out, scores))

@@ -108,7 +108,12 @@ def _value_id(values: ValueReader, tail: str) -> str | None:
 
 
 def score_extraction(
-    gold: Gold, facts: pl.DataFrame, confident: pl.DataFrame, shards: Sequence[Path], known: KnownFacts
+    gold: Gold,
+    facts: pl.DataFrame,
+    confident: pl.DataFrame,
+    shards: Sequence[Path],
+    known: KnownFacts,
+    reads_passages: bool,
 ) -> tuple[dict[str, float], pl.DataFrame]:
     """Return the output's metrics, and a table of the true facts that it misses, each with its reason.
 
@@ -122,7 +127,7 @@ def score_extraction(
         {number for number, row in enumerate(gold.rows) if row.relation in relations},
         named,
         set(pairs["fact"]),
-        set(pairs.lazy().join(in_a_sentence, on="pair", how="semi").collect()["fact"]),
+        set((pairs if reads_passages else pairs.lazy().join(in_a_sentence, on="pair", how="semi").collect())["fact"]),
         set(gold.matches(confident)),
         found := set(gold.matches(facts)),
     ]

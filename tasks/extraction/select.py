@@ -15,6 +15,7 @@ from dsre_model.progress import log
 from dsre_model.schema import EXTRACTED, FACTS
 
 DEFAULT_CONFIDENCE = 0.5
+LOWEST_KEPT = 0.05  # candidates are kept down to this confidence, so that another threshold scores nothing again
 
 
 def calibration_of(model: Path, trust_code: bool) -> Calibration:
@@ -45,6 +46,14 @@ def choose_threshold(calibration: Calibration, settings: ExtractSettings) -> dic
     return asdict(threshold) | {"reached": is_sound and threshold.precision >= asked}
 
 
+def confidence_basis(calibration: Calibration) -> str:
+    """Say what the model's confidences rest on."""
+    basis = f"Confidence rests on {calibration.facts:,} validation facts"
+    if calibration.coverage == 1:
+        return f"{basis}. It is too low where the KB lacks facts between its own names."
+    return f"{basis}, and on an estimate that the KB has {calibration.coverage:.0%} of such facts."
+
+
 def calibration_note(model: Path, trust_code: bool) -> str | None:
     """Say if the model's validation facts were too few for a high confidence, and what that means."""
     calibration, relations = calibration_of(model, trust_code), Description.load(model, trust_code=trust_code).relations
@@ -52,8 +61,8 @@ def calibration_note(model: Path, trust_code: bool) -> str | None:
         note = too_few_facts(dict(zip(relations, calibration.relation_facts, strict=True)))
     else:
         note = too_few_facts({"any relation": calibration.facts})
-    if calibration.ceiling < DEFAULT_CONFIDENCE:
-        highest = f"No fact of this model can pass a confidence of {calibration.ceiling:.2f}."
+    if (ceiling := calibration.corrected(calibration.ceiling)) < DEFAULT_CONFIDENCE:
+        highest = f"No fact of this model can pass a confidence of {ceiling:.2f}."
         return f"{note or ''} {highest} To see its best guesses, give a lower min_confidence.".strip()
     return note
 

@@ -72,18 +72,19 @@ class RelationFinder:
                 'dsre cannot run in a forked process.\nFirst call multiprocessing.set_start_method("spawn").'
             )
         spans = [list(self._spans(doc)) for doc in docs]
-        mentions = self.extractor.mentions(self.extractor.sections((doc.text for doc in docs), spans))
+        sections = self.extractor.sections((doc.text for doc in docs), spans)
+        facts = self.extractor.facts_in(sections, self.min_confidence, 3, ["document_id", "head_id", "tail_id"])
         for doc in docs:
             doc._.relations = []
-        facts = self.extractor.facts(mentions, self.min_confidence, 3, ["document_id", "head_id", "tail_id"])
         for fact in facts.iter_rows(named=True):  # plain data, so that the Doc can still be saved
-            best = fact["evidence"][0]
             offsets = {
-                f"{side}_{end}": best["text_start"] + best[f"{side}_char_{end}"]
+                f"{side}_{end}": sentence["text_start"] + offset
                 for side in ("head", "tail")
                 for end in ("start", "end")
+                for sentence in reversed(fact["evidence"])  # so that the best sentence with that side wins
+                if (offset := sentence[f"{side}_char_{end}"]) is not None
             }
-            docs[int(best["document_id"])]._.relations.append(fact | offsets)
+            docs[int(fact["evidence"][0]["document_id"])]._.relations.append(fact | offsets)
 
     def _spans(self, doc: Doc) -> Iterator[LinkedSpan]:
         """Yield the Doc's linked entities. Its others count only for a model that was trained on new names."""

@@ -17,8 +17,10 @@ from dsre.tasks.config.schema import LEARN, Reading, recognisers
 from dsre.tasks.data.mentions import SENTENCES, Mention, mention_tables, pack, unnested, unpacked, without_repeats
 from dsre.tasks.data.relation_types import RelationTypes
 from dsre.tasks.extraction.evidence import NO_CANDIDATES, Bags
+from dsre.tasks.extraction.passage_facts import pooled, statements
+from dsre.tasks.extraction.select import LOWEST_KEPT
 from dsre.tasks.text.characters import fold
-from dsre.tasks.text.merging import merges_of, renamed_mentions, spellings_in
+from dsre.tasks.text.merging import merges_of, renamed_documents, renamed_mentions, spellings_in
 from dsre.tasks.text.name_forms import name_key
 from dsre.tasks.text.names import NAMES, name_table
 from dsre.tasks.text.reader import MentionReader
@@ -30,11 +32,12 @@ from dsre.tasks.text.tally import Tally
 from dsre_model.errors import DsreError, model_file
 from dsre_model.features.words import MENTIONS_AT_ONCE
 from dsre_model.model import Model
-from dsre_model.schema import NEW, PAIR, TYPE_COLUMNS
+from dsre_model.schema import DOCUMENTS, NEW, PAIR, TYPE_COLUMNS
+from dsre_model.settings import DocumentSettings
 
 MOST_TEXT_FOR_A_PAIR = 2_000_000  # characters, in one call. A pair's sentences are scored together, in memory
 _SIDES = ("head", "tail")
-_NO_SENTENCES = pl.DataFrame(SENTENCES.empty_table())
+_NO_SENTENCES, _NO_DOCUMENTS = (pl.DataFrame(schema.empty_table()) for schema in (SENTENCES, DOCUMENTS))
 
 
 class Row(TypedDict):
@@ -112,12 +115,29 @@ class Extractor:
 
         A pair's mentions in all the texts form one bag. A document's id is its number.
         """
-        texts, spellings = [documents] if isinstance(documents, str) else documents, list[pl.DataFrame]()
-        keep = (lambda table: spellings.append(spellings_in(table))) if self.reading.ner else None
-        mentions = pl.concat(self._mentions(self.sections(texts), self.recognisers, keep))
-        if spellings:
-            mentions = renamed_mentions(mentions, merges_of(pl.concat(spellings)))
-        return self.facts(mentions, min_confidence, evidence)
+        texts = [documents] if isinstance(documents, str) else documents
+        return self.facts_in(self.sections(texts), min_confidence, evidence)
+
+    def facts_in(
+        self, sections: Iterable[Section], min_confidence: float, evidence: int, by: list[str] = PAIR
+    ) -> pl.DataFrame:
+        """Return the sections' facts, each pooled over the mentions that agree in `by`."""
+        self._check_options(min_confidence, evidence)
+        reads_passages, tables = isinstance(self.model.learner.settings, DocumentSettings), [_NO_DOCUMENTS]
+        merges = self.reading.ner and by == PAIR
+        keep = (lambda table: tables.append(table.cast(_NO_DOCUMENTS.schema))) if reads_passages or merges else None
+        mentions = pl.concat(self._mentions(sections, self.recognisers, keep, prefilter=not reads_passages))
+        documents = pl.concat(tables)
+        if merges:
+            found = merges_of(spellings_in(documents))
+            mentions, documents = renamed_mentions(mentions, found), renamed_documents(documents, found)
+        if not reads_passages:
+            return self.facts(mentions, min_confidence, evidence, by)
+        stated = statements(
+            self.model, documents, self.types, self.names, min_confidence and min(min_confidence, LOWEST_KEPT)
+        )
+        facts = pooled(self.model.relations, self.model.calibration, stated, evidence, by)
+        return self._fitting(facts.filter(pl.col("confidence").fill_null(1) >= min_confidence))
 
     def sections(self, texts: Iterable[str], spans: Sequence[Sequence[LinkedSpan]] = ()) -> Iterator[Section]:
         """Yield the texts' sections, with each text's number as its document id. `spans` may list each text's."""
@@ -136,9 +156,10 @@ class Extractor:
         sections: Iterable[Section],
         recognisers: Sequence[Recogniser] = (),
         on_documents: Callable[[pl.DataFrame], object] | None = None,
+        prefilter: bool = True,
     ) -> Iterator[pl.DataFrame]:
         """Yield the mentions in tables of a bounded size. There is always one table at least."""
-        parts = self.reader.sentences(sections, Tally(), recognisers, on_documents, only_given=False)
+        parts = self.reader.sentences(sections, Tally(), recognisers, on_documents, prefilter, only_given=False)
         for part in chain([_NO_SENTENCES], parts):
             yield unnested(part.select(SENTENCES.names).cast(_NO_SENTENCES.schema))
 
@@ -154,6 +175,20 @@ class Extractor:
 
         A relation that the pair's types rule out is left out, or with `every_relation` has a confidence of 0.
         """
+        self._check_options(min_confidence, evidence)
+        if mentions.is_empty():
+            return NO_CANDIDATES.clone()
+        numbered = without_repeats(mentions, by).with_row_index("part")
+        parts = numbered.with_columns(pl.col("part").first().over(by) // MENTIONS_AT_ONCE).partition_by("part")
+        facts = (Bags(self.model, unpacked(part), by).confident_facts(min_confidence, evidence) for part in parts)
+        return self._fitting(pl.concat(facts), every_relation)
+
+    def _fitting(self, facts: pl.DataFrame, every_relation: bool = False) -> pl.DataFrame:
+        facts = self.types.checked(facts, self.names).with_columns(pl.col("confidence") * pl.col("fits"))
+        facts = facts.filter(pl.col("fits") | every_relation).drop("fits")
+        return facts.sort("confidence", "score", descending=True, maintain_order=True)
+
+    def _check_options(self, min_confidence: float, evidence: int) -> None:
         if not isinstance(min_confidence, Real) or not 0 <= min_confidence <= 1:
             raise DsreError(f"min_confidence is {min_confidence!r}.\nGive a number between 0 and 1.")
         if not isinstance(evidence, Integral) or evidence < 0:
@@ -162,20 +197,6 @@ class Extractor:
             raise DsreError(
                 "This model has no calibration.\nTrain it again with a validation split, or set min_confidence=0."
             )
-        if mentions.is_empty():
-            return NO_CANDIDATES.clone()
-        numbered = without_repeats(mentions, by).with_row_index("part")
-        parts = numbered.with_columns(pl.col("part").first().over(by) // MENTIONS_AT_ONCE).partition_by("part")
-        facts = pl.concat(
-            Bags(self.model, unpacked(part), by).confident_facts(min_confidence, evidence) for part in parts
-        )
-        facts = self.types.checked(facts, self.names)
-        facts = (
-            facts.with_columns(pl.col("confidence") * pl.col("fits"))
-            .filter(pl.col("fits") | every_relation)
-            .drop("fits")
-        )
-        return facts.sort("confidence", "score", descending=True, maintain_order=True)
 
     def _with_ids_and_types(self, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
         """Return the rows as a table, with the id and type of each name that stands for just one entity of the KB."""

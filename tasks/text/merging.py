@@ -4,6 +4,7 @@ import polars as pl
 
 from dsre.tasks.data.splits import pair_draws
 from dsre.tasks.text.name_forms import is_person, name_key, without_middle_initials
+from dsre.tasks.text.spans_table import rows_of, with_spans
 from dsre_model.schema import NEW
 
 _ABBREVIATION = r"^[\p{Lu}\d&]{3,10}$"  # two letters stand for too many things
@@ -11,7 +12,7 @@ _ABBREVIATION = r"^[\p{Lu}\d&]{3,10}$"  # two letters stand for too many things
 
 def spellings_in(documents: pl.DataFrame) -> pl.DataFrame:
     """Return each `document`'s entities, with a row for each way in which they are `written` there."""
-    spans = documents.select("text", "spans").with_row_index("document").explode("spans").drop_nulls().unnest("spans")
+    spans = rows_of(documents, "spans").rename({"row": "document"})
     # Slicing a long text by characters takes polars as long as the text, for each span.
     texts, places = documents["text"].to_list(), spans.select("document", "start", "end").iter_rows()
     written = pl.Series([texts[number][start:end] for number, start, end in places], dtype=pl.String)
@@ -63,3 +64,8 @@ def renamed_mentions(mentions: pl.DataFrame, merges: pl.DataFrame) -> pl.DataFra
         pl.col("head_id") != pl.col("tail_id")
     )
     return mentions.with_columns(pair_draws(mentions))
+
+
+def renamed_documents(documents: pl.DataFrame, merges: pl.DataFrame) -> pl.DataFrame:
+    """Apply the merges to the documents' spans."""
+    return with_spans(documents, renamed(rows_of(documents, "spans"), merges))

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import cast
+from typing import TypedDict, cast
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -17,15 +18,28 @@ from platformdirs import user_cache_path
 from dsre.storage.workspace import MANIFEST, read_json, replace_json, write_json
 from dsre.tasks.config.schema import Reading
 from dsre.tasks.data.relation_types import RelationTypes
+from dsre.tasks.data.splits import pair_draws
 from dsre.tasks.stage import checkpoint_of, stage
 from dsre.tasks.text.saved_reading import TAGGER, save_reading
-from dsre_model.features.words import WordFeaturiser
+from dsre.tasks.training.documents import judged_pairs, labelled_documents
+from dsre_model.document.labelled import Labelled
+from dsre_model.errors import DsreError
+from dsre_model.features.words import PieceFeaturiser, WordFeaturiser
 from dsre_model.model import Model
 from dsre_model.progress import current_work
 from dsre_model.schema import PAIR, read_table
 from dsre_model.settings import NetworkSettings, Settings
 
 HISTORY = "training.json"  # written after each epoch too, for the flow to log as it goes
+VALIDATED = "validated.parquet"  # the pairs that a model of documents was validated on
+
+
+class Documents(TypedDict):
+    """Says which documents a model learns from, and which of their pairs are held out, by their draws."""
+
+    chosen: Path  # an output of choose_documents
+    val: tuple[float, float]
+    left_out: float
 
 
 @stage()
@@ -46,11 +60,12 @@ def train(
     settings: Settings,
     own_files: Mapping[str, Path],  # those that the settings name, so that their content is in the key
     fold: tuple[int, int] | None,
+    documents: Documents | None = None,
 ) -> None:
     """Train one model on the training bags, and save it with the history of its epochs.
 
     With `fold`, that part of train validates in place of val. `pretrained` is the output of fetch_transformer, and
-    `tagger` that of learn_tagger.
+    `tagger` that of learn_tagger. With `documents`, the model learns from those in place of the bags.
     """
     bags = _split_at_fold(read_table(train_bags), *fold) if fold else (read_table(train_bags), read_table(val_bags))
     device = _device(settings)
@@ -59,12 +74,14 @@ def train(
     with _gpu_lock(device):
         model = Model.untrained(WordFeaturiser.load(vocabulary), np.load(embeddings), read_json(relations), settings)
         model.symmetric = RelationTypes.load(relation_types.parent).symmetric if relation_types else []
+        labelled = documents and _labelled(documents, model, output)
         history = model.fit(
             *bags,
             label=current_work(),
             kb=kb and read_table(kb),
             checkpoint=checkpoint_of(output),
             on_epoch=lambda so_far: replace_json(output / HISTORY, asdict(so_far)),
+            documents=labelled,
         )
         model.save(output / "model")
     # With these, the folder is all that it takes to read raw text.
@@ -84,12 +101,20 @@ def train(
     write_json(output / HISTORY, {"device": device, "metrics": metrics, "epochs": epochs})
 
 
+def _labelled(documents: Documents, model: Model, output: Path) -> tuple[Labelled, Labelled]:
+    """Return the passages to train and to validate on, and write the latter's pairs for other models to be tried on."""
+    tokenizer, relations = cast(PieceFeaturiser, model.featuriser).splitter, list(model.relations)
+    train, val = labelled_documents(
+        documents["chosen"], tokenizer, relations, documents["val"], documents["left_out"], model.learner.settings
+    )
+    if not train.labels.any():
+        raise DsreError("No document has both entities of a training fact.\nBring more text, or more known facts.")
+    judged_pairs(val, relations).write_parquet(output / VALIDATED)
+    return train, val
+
+
 def _split_at_fold(bags: pa.Table, number: int, parts: int) -> tuple[pa.Table, pa.Table]:
     """Return the bags outside fold `number` of `parts`, and the bags inside it."""
-    import polars as pl
-
-    from dsre.tasks.data.splits import pair_draws
-
     # Use the draw's last bits, since its first ones have chosen the split.
     draws = pair_draws(pl.DataFrame(bags.select(PAIR))).to_numpy()
     validates = (draws * 2**48).astype(np.int64) % parts == number - 1

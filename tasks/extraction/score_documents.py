@@ -1,0 +1,46 @@
+"""Score a corpus's documents a shard at a time, and pool each fact's passages over all the shards."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import polars as pl
+import pyarrow.parquet as pq
+
+from dsre.storage.workspace import write_json
+from dsre.tasks.data.relation_types import RelationTypes
+from dsre.tasks.data.shards import tables_in
+from dsre.tasks.extraction.evidence import kept_model
+from dsre.tasks.extraction.passage_facts import STATEMENTS, pooled, statements
+from dsre.tasks.stage import stage
+from dsre.tasks.text.tally import Tally
+from dsre_model.description import Description
+from dsre_model.progress import current_work
+from dsre_model.schema import PAIR
+
+
+@stage()
+def score_documents(
+    output: Path, *, documents: Path, model: Path, names: Path, types: RelationTypes, min_confidence: float
+) -> None:
+    """Write the facts that each passage of one shard's documents states with this confidence."""
+    entities, found = pl.read_parquet(names, columns=["id", "type"], glob=False), [pl.DataFrame(schema=STATEMENTS)]
+    count = pq.read_metadata(documents).num_row_groups
+    for number, table in enumerate(tables_in(documents.parent, documents.stem), 1):
+        label = f"{current_work()}, part {number} of {count}"
+        found.append(statements(kept_model(model), table, types, entities, min_confidence, label))
+    pl.concat(found).write_parquet(output / "statements.parquet")
+
+
+@stage()
+def pool_statements(
+    output: Path, *, scored: Mapping[str, Path], read: Mapping[str, Path], description: Path, evidence: int
+) -> None:
+    """Give each fact the score of its best passage. `read` has the folders that count the corpus's documents."""
+    model, tally = Description.load(description.parent), Tally()
+    found = pl.read_parquet([folder / "statements.parquet" for folder in scored.values()], glob=False)
+    pooled(model.relations, model.calibration, found, evidence, PAIR).write_parquet(output / "candidates.parquet")
+    for folder in read.values():
+        tally.add_saved(folder)
+    pairs = found.select(PAIR).n_unique()
+    counts = {"documents": tally.read["documents"], "mentions": len(found), "pairs": pairs, "pairs_scored": pairs}
+    write_json(output / "report.json", {"counts": counts})

@@ -1,0 +1,115 @@
+"""dsre-doc through every interface, on facts of which some span two sentences."""
+
+import csv
+import json
+import re
+
+import polars as pl
+import pytest
+import spacy
+from people import write_people
+from stages import configured
+from terminal import command, dsre_json
+
+from dsre.tasks.config.trainings import DEFAULT_MODELS
+from dsre.tasks.data.splits import is_in_train
+from dsre.tasks.serving import load
+from dsre_model.schema import FACTS
+
+FACT = FACTS.names
+
+
+def project(folder, encoder, steps):
+    data = write_people(folder)
+    for name in ("corpus.jsonl", "new.jsonl"):  # a pronoun takes the birthplace out of the name's sentence
+        (folder / name).write_text(re.sub(r"\w+ is a native", "She is a native", (folder / name).read_text()))
+    own = {"transformer": encoder, "min_steps": steps, "max_steps": steps, "bfloat16": False, "adamw_rate": 0.005}
+    train = {"models": ["dsre-doc", "mintz"], "dsre-doc": own}
+    configured(folder, data=data, align={"ner": "ner"}, train=train, run={"workers": 1})
+    return folder
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, up, small_encoder):
+    folder = project(tmp_path_factory.mktemp("documents"), small_encoder, 120)
+    server = {"PREFECT_API_URL": f"{up.prefect}/api"}
+    run = dsre_json(folder, "run", **server)
+    finished = command(folder, "dsre extract --gold gold.tsv --out facts.jsonl new.jsonl --json", **server)
+    assert finished.returncode == 0 and "takes about" in finished.stderr, finished.stderr
+    return folder, run, json.loads(finished.stdout)
+
+
+def texts_of(folder):
+    return {row["id"]: row["text"] for row in map(json.loads, (folder / "new.jsonl").read_text().splitlines())}
+
+
+def test_it_is_chosen_and_finds_facts_across_sentences_with_both_as_evidence(trained):
+    folder, run, result = trained
+    assert run["models"]["dsre-doc"]["auc"] > 0.8
+    assert json.loads((folder / result["model"] / "model.json").read_text())["kind"] == "document"
+    assert result["gold"]["precision"] > 0.85 and result["gold"]["missed_no_shared_sentence"] == 0
+    facts, texts = pl.read_ndjson(folder / "facts.jsonl"), texts_of(folder)
+    assert len(born := facts.filter(relation="born_in")) > 40 and set(born["evidence"].list.len()) == {2}
+    for fact in facts.to_dicts():
+        for sentence in fact["evidence"]:
+            assert texts[sentence["document_id"]][sentence["text_start"] :].startswith(sentence["text"])
+        for side in ("head", "tail"):
+            sentence = next(each for each in fact["evidence"] if each[f"{side}_char_start"] is not None)
+            assert (
+                sentence["text"][sentence[f"{side}_char_start"] : sentence[f"{side}_char_end"]] in fact[f"{side}_name"]
+            )
+
+
+def test_python_and_spacy_agree_with_the_command(trained):
+    folder, _, result = trained
+    model, texts = load(result["model"]), list(texts_of(folder).values())
+    expected, facts = pl.read_ndjson(folder / "facts.jsonl").sort(FACT), model.extract(texts).sort(FACT)
+    assert facts.select(FACT).equals(expected.select(FACT))
+    assert facts["score"].to_list() == pytest.approx(expected["score"].to_list(), abs=1e-3)
+    assert model.extract(["", "Nobody."]).is_empty()
+    assert (
+        model.score("Mira Vossen was born on 4 August 1961.", "Mira Vossen", "4 August 1961")["relation"][0]
+        == "birth_date"
+    )
+
+    nlp = spacy.blank("en")
+    nlp.add_pipe("dsre", config={"model": result["model"]})
+    doc = nlp(texts[0])
+    assert [fact["tail_id"] for fact in doc._.relations] == model.extract(texts[0])["tail_id"].to_list() != []
+    assert all(doc.text[fact["tail_start"] : fact["tail_end"]] == fact["tail_name"] for fact in doc._.relations)
+
+
+def test_a_second_week_reports_only_what_is_new(trained, on_server):
+    folder, rows = trained[0], (trained[0] / "new.jsonl").read_text().splitlines()
+    (folder / "news").mkdir()
+    weeks = []
+    for week in (0, 1):
+        (folder / "news" / f"{week}.jsonl").write_text("\n".join(rows[10 * week : 10 * week + 10]))
+        dsre_json(folder, f"extract --new-only --out {week}.csv news", **on_server)
+        weeks.append(list(csv.DictReader((folder / f"{week}.csv").open(encoding="utf-8-sig"))))
+    first, second = ({tuple(row[name] for name in FACT) for row in week} for week in weeks)
+    assert first and second and not first & second
+    assert all(" … " in row["sentence"] for row in weeks[0] if row["relation"] == "born_in")
+
+
+def test_changing_the_test_facts_changes_no_weight(tmp_path, on_server, small_encoder):
+    folder, weights = project(tmp_path, small_encoder, 4), []
+    kb = pl.read_csv(folder / "kb.tsv", separator="\t", new_columns=FACT)
+    wrong = (
+        pl.when(is_in_train(0.2) | (pl.col("relation") == "birth_date")).then("relation").otherwise(pl.lit("born_in"))
+    )
+    for facts in (kb, kb.with_columns(wrong).filter(is_in_train(0.1))):
+        facts.write_csv(folder / "kb.tsv", separator="\t")
+        model = dsre_json(folder, "train --models dsre-doc", **on_server)["models"]["dsre-doc"]["model"]
+        weights.append([(folder / model / name).read_bytes() for name in ("weights.safetensors", "model.json")])
+    assert weights[0] == weights[1]
+
+
+def test_offline_the_other_models_finish_and_the_message_names_the_remedy(tmp_path, on_server):
+    small = {"epochs": 1, "min_steps_per_epoch": 1, "filters": 4, "members": 1}
+    configured(tmp_path, data=write_people(tmp_path), train=small, run={"workers": 1})
+    offline = {"HF_HOME": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1"}
+    finished = command(tmp_path, "dsre train --json", **offline, **on_server)
+    result = json.loads(finished.stdout)
+    assert finished.returncode == 0 and list(result["models"]) == list(DEFAULT_MODELS)
+    assert re.search("(?s)dsre-doc is left out.*copy its folder here", " ".join(result["notes"]))
