@@ -172,7 +172,7 @@ class DocumentSettings(Settings):
     rate_name: ClassVar[str] = "transformer_rate"
 
     transformer: str = NetworkSettings.transformer
-    transformer_rate: float = 1.2e-4
+    transformer_rate: float = 1e-4
     adamw_rate: float = 5e-4  # for the layers that are not pretrained
     bfloat16: bool = True  # where the hardware has it
     dropout: float = 0.1
@@ -180,8 +180,8 @@ class DocumentSettings(Settings):
 
     passes: int = 10  # over the passages that hold a fact, within these numbers of steps
     min_steps: int = 200
-    max_steps: int = 1500
-    epochs: int = 2  # the steps are divided among them, and each ends with a validation
+    max_steps: int = 900  # on 900 abstracts, twice as many learnt the KB by heart and did worse
+    epochs: int = 3  # the steps are divided among them, and each ends with a validation
     device: Device = "auto"
 
     @property

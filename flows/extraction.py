@@ -40,7 +40,7 @@ from dsre.tasks.extraction.known_facts import KnownFacts
 from dsre.tasks.extraction.merge_candidates import merge_candidates
 from dsre.tasks.extraction.rejections import rejected_facts
 from dsre.tasks.extraction.score_bags import score_bags
-from dsre.tasks.extraction.score_documents import pool_statements, score_documents
+from dsre.tasks.extraction.score_documents import pairs_in, pool_statements, score_documents
 from dsre.tasks.extraction.select import (
     LOWEST_KEPT,
     calibration_note,
@@ -104,12 +104,13 @@ def extract(steps: Steps, request: Request, model: Path, trust_code: bool) -> tu
     shards = steps.shards(config, gazetteer, reading, tagger, prefilter=not (gold_rows or reads_passages))
     lowest = min(threshold["confidence"], LOWEST_KEPT)
     if reads_passages:
-        gathered = _passage_candidates(steps, request, shards, model, known, lowest)
+        gathered, work = _passage_candidates(steps, request, shards, model, known, lowest)
     else:
         gathered = _candidates(steps, request, shards, model, lowest)
-    counts = read_json(gathered.folder / "report.json")["counts"] | ({"pairs_scored": 0} if gathered.cached else {})
-    if not counts["pairs"] and not reads_passages:
-        notes.append("No sentence has two of the KB's names. If its heads and tails are ids, give `entities` too.")
+        work = {"pairs_scored": 0} if gathered.cached else {}
+    counts = read_json(gathered.folder / "report.json")["counts"] | work
+    if not counts["pairs"]:
+        notes.append("No two entities were found together. If the KB's heads and tails are ids, give `entities` too.")
 
     candidates = pl.scan_parquet(gathered.folder / "candidates.parquet", glob=False)
     rejected, unmatched = _rejected(rejections, candidates, kb, known)
@@ -200,15 +201,17 @@ def _candidates(steps: Steps, request: Request, shards: Shards, model: Path, low
 
 def _passage_candidates(
     steps: Steps, request: Request, shards: Shards, model: Path, known: KnownFacts, lowest: float
-) -> Output:
-    """Return every fact of at least the lowest confidence. A shard that was scored before is not read again."""
+) -> tuple[Output, dict[str, int]]:
+    """Return every fact of at least the lowest confidence, and a count of the work. No shard is scored twice."""
     score = partial(
         score_documents.job, model=model, names=known.gazetteer / NAMES, types=known.types, min_confidence=lowest
     )
     jobs = [score(documents=folder / "documents.parquet").labelled(label) for label, folder in shards.folders.items()]
-    scored, read = folders_of(steps.run_all(jobs, has_gpu)), shards.split_files | shards.folders
-    evidence = request.settings.evidence
-    return steps.run(pool_statements.job(scored=scored, read=read, description=model / "model.json", evidence=evidence))
+    scored, read = steps.run_all(jobs, has_gpu), shards.split_files | shards.folders
+    pool = pool_statements.job(
+        scored=folders_of(scored), read=read, description=model / "model.json", evidence=request.settings.evidence
+    )
+    return steps.run(pool), {"pairs_scored": pairs_in(each.folder for each in scored.values() if not each.cached)}
 
 
 def _most_alike(workspace: Workspace, scorer: str, shards: set[str]) -> Path | None:

@@ -19,10 +19,18 @@ from dsre_model.progress import Progress, log
 
 # To the user, these stages are parts of the one that a command names, so --force redoes them too.
 _PARTS = {
-    "align": ("kb", "build_gazetteer", "split_corpus", "find_mentions"),
+    "align": (
+        "kb",
+        "build_gazetteer",
+        "sample_names",
+        "learn_tagger",
+        "split_corpus",
+        "find_mentions",
+        "merge_entities",
+    ),
     "ingest": ("kb",),
     "evaluate": ("score",),
-    "extract": ("group_bags", "score_bags", "merge_candidates"),
+    "extract": ("group_bags", "score_bags", "merge_candidates", "score_documents", "pool_statements"),
 }
 _MOST_AT_ONCE = 1000  # jobs, each of which has a thread that waits for it
 

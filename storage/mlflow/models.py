@@ -84,18 +84,17 @@ def _describe_as_pyfunc(folder: Path, into: Path, run_id: str, model_id: str) ->
         mlflow_model=Model(run_id=run_id, model_id=model_id),
         signature=ModelSignature(Schema([*inputs]), outputs, ParamSchema([ParamSpec("min_confidence", "double", 0.0)])),
         input_example=pd.DataFrame([_EXAMPLE]),
-        pip_requirements=[_requirement(folder)],
+        pip_requirements=[_requirement()],
     )
 
 
-def _requirement(folder: Path) -> str:
+def _requirement() -> str:
     """Return pip's line for dsre from where it was installed. By name alone, it might fetch a stranger's package."""
-    extra = "[transformer]" if (folder / "transformer").is_dir() else ""
     records = (each.read_text("direct_url.json") for each in metadata.distributions(name="dsre"))
     if not (origin := json.loads(next(filter(None, records), "{}"))):
-        return f"dsre{extra}=={metadata.version('dsre')}"
+        return f"dsre=={metadata.version('dsre')}"
     url = "{vcs}+{url}@{commit_id}".format(**origin, **origin["vcs_info"]) if "vcs_info" in origin else origin["url"]
-    return f"dsre{extra} @ {url}"
+    return f"dsre @ {url}"
 
 
 @contextmanager

@@ -33,10 +33,11 @@ def statements(
     entities: pl.DataFrame,
     min_confidence: float,
     label: str | None = None,
-) -> pl.DataFrame:
+) -> tuple[pl.DataFrame, int]:
     """Return a row for each passage and each fact that it states with this confidence, with one or two sentences.
 
     `documents` is a table of DOCUMENTS, and `entities` has the KB's ids and types. `label` starts the progress lines.
+    The number of pairs that were scored is returned too.
     """
     documents = types.with_roles(documents, entities, model.relations)
     passages = of_documents(cast(PieceFeaturiser, model.featuriser).splitter, documents.to_arrow())
@@ -52,7 +53,7 @@ def statements(
                 ends = [span[name] for span in (head, tail) for name in ("id", "name", "type")]
                 fact = [*ends, model.relations[column], document["document_id"], float(scored.logits[pair, column])]
                 rows.append(dict(zip(STATEMENTS, [*fact, list(_sentences(document, head, tail))], strict=True)))
-    return pl.DataFrame(rows, STATEMENTS)
+    return pl.DataFrame(rows, STATEMENTS), len(passages.pairs)
 
 
 def _sentences(

@@ -1,12 +1,12 @@
 """Score a corpus's documents a shard at a time, and pool each fact's passages over all the shards."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import polars as pl
 import pyarrow.parquet as pq
 
-from dsre.storage.workspace import write_json
+from dsre.storage.workspace import read_json, write_json
 from dsre.tasks.data.relation_types import RelationTypes
 from dsre.tasks.data.shards import tables_in
 from dsre.tasks.extraction.evidence import kept_model
@@ -24,11 +24,18 @@ def score_documents(
 ) -> None:
     """Write the facts that each passage of one shard's documents states with this confidence."""
     entities, found = pl.read_parquet(names, columns=["id", "type"], glob=False), [pl.DataFrame(schema=STATEMENTS)]
-    count = pq.read_metadata(documents).num_row_groups
+    count, pairs = pq.read_metadata(documents).num_row_groups, 0
     for number, table in enumerate(tables_in(documents.parent, documents.stem), 1):
         label = f"{current_work()}, part {number} of {count}"
-        found.append(statements(kept_model(model), table, types, entities, min_confidence, label))
+        stated, scored = statements(kept_model(model), table, types, entities, min_confidence, label)
+        found, pairs = [*found, stated], pairs + scored
     pl.concat(found).write_parquet(output / "statements.parquet")
+    write_json(output / "report.json", {"pairs": pairs})
+
+
+def pairs_in(scored: Iterable[Path]) -> int:
+    """Return how many pairs these outputs of score_documents scored. A pair counts once for each batch that has it."""
+    return sum(read_json(folder / "report.json")["pairs"] for folder in scored)
 
 
 @stage()
@@ -41,6 +48,5 @@ def pool_statements(
     pooled(model.relations, model.calibration, found, evidence, PAIR).write_parquet(output / "candidates.parquet")
     for folder in read.values():
         tally.add_saved(folder)
-    pairs = found.select(PAIR).n_unique()
-    counts = {"documents": tally.read["documents"], "mentions": len(found), "pairs": pairs, "pairs_scored": pairs}
-    write_json(output / "report.json", {"counts": counts})
+    counts = {"documents": tally.read["documents"], "mentions": tally.read["mentions_found"]}
+    write_json(output / "report.json", {"counts": counts | {"pairs": pairs_in(scored.values())}})

@@ -100,8 +100,11 @@ class Extractor:
         keys = ["document_id", *PAIR]
         texts = asked.unique("document_id", maintain_order=True).select("document_id", "text").iter_rows()
         sections = (Section(number, None, "", None, [Paragraph(0, 0, text)], None) for number, text in texts)
-        wanted = asked.select(*keys, *TYPE_COLUMNS).unique(keys)
-        matched = pl.concat(part.drop(TYPE_COLUMNS).join(wanted, on=keys) for part in self._mentions(sections))
+        # A type is the caller's, or else what the model's own reading of the text gives, as in training.
+        wanted = asked.select(*keys, *(f"given_{name}" for name in TYPE_COLUMNS), *TYPE_COLUMNS).unique(keys)
+        types = [pl.coalesce(f"given_{name}", name, f"{name}_right").alias(name) for name in TYPE_COLUMNS]
+        parts = self._mentions(sections, self.recognisers)
+        matched = pl.concat(part.join(wanted, on=keys).with_columns(types).select(part.columns) for part in parts)
         # The finder misses a pair if the KB lacks a name, or if it puts the two in different sentences.
         located = mention_tables(
             map(self._mention_by_search, asked.join(matched, on=keys, how="anti").iter_rows(named=True))
@@ -133,7 +136,7 @@ class Extractor:
             mentions, documents = renamed_mentions(mentions, found), renamed_documents(documents, found)
         if not reads_passages:
             return self.facts(mentions, min_confidence, evidence, by)
-        stated = statements(
+        stated, _ = statements(
             self.model, documents, self.types, self.names, min_confidence and min(min_confidence, LOWEST_KEPT)
         )
         facts = pooled(self.model.relations, self.model.calibration, stated, evidence, by)
@@ -210,6 +213,7 @@ class Extractor:
             {name: [row.get(name) for row in checked] for name in Row.__annotations__},
             dict.fromkeys(Row.__annotations__, pl.String),
         )
+        table = table.with_columns(pl.col(TYPE_COLUMNS).name.prefix("given_"))
         for side in _SIDES:
             folded = pl.Series("folded", map(fold, table[side]), pl.String)
             candidates = self.names.filter(pl.col("folded").is_in(folded.implode())).unique("folded", keep="none")

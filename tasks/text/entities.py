@@ -24,6 +24,7 @@ from dsre.tasks.text.name_forms import (
 from dsre_model.schema import NEW, VALUE_TYPES
 
 _LOCATION = "location"
+_MOST_NAMESAKES = 50  # that a short form is compared with, or a list of one family would take quadratic time
 
 
 class Known(NamedTuple):
@@ -201,7 +202,7 @@ def _merged_short_forms(entities: list[Entity], title: str | None) -> list[Entit
     kept = [entity for entity in entities if entity.is_value]
     for entity in sorted((each for each in entities if not each.is_value), key=lambda each: -len(each.fullest)):
         words = name_words(entity.fullest.lower())
-        fuller = [other for other in by_word[words[-1]] if _shortens(entity, other)] if words else []
+        fuller = [other for other in by_word[words[-1]][:_MOST_NAMESAKES] if _shortens(entity, other)] if words else []
         if len(fuller) > 1:
             fuller = [each for each in fuller if each.type == entity.type or each.is_person] or fuller
             fuller = _the_topic(fuller, title)

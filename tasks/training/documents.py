@@ -51,8 +51,12 @@ def labelled_documents(
         return found
 
     def roles(end: str, role: str) -> np.ndarray:
-        own = spans.select("id", column=role).explode("column").drop_nulls().unique()
-        return grid(pairs.join(own, left_on=end, right_on="id"))
+        numbered = spans.select("id", column=role).with_columns(entity=pl.col("id").rank("dense") - 1)
+        allowed = np.zeros((numbered["id"].n_unique(), len(relations)), bool)
+        allowed[tuple(numbered.explode("column").drop_nulls().select("entity", "column").to_numpy().T.astype(int))] = (
+            True
+        )
+        return allowed[pairs.join(numbered.unique("id"), left_on=end, right_on="id", maintain_order="left")["entity"]]
 
     others = pairs.join(facts.filter(split(facts)[0]).rename({"tail_id": "other"}), on="head_id")
     labels, has_other_tail = grid(pairs.join(facts, on=PAIR)), grid(others)
@@ -60,7 +64,7 @@ def labelled_documents(
     is_new = pairs.select(pl.any_horizontal(pl.col(PAIR).is_in(spans.filter("is_new")["id"].implode()))).to_numpy()
     trains, validates = (each[:, None] for each in split(pairs))
 
-    weights = np.where(labels | has_other_tail, 1, settings.unknown_weight).astype(np.float32) * (counts & trains)
+    weights = np.where(labels | has_other_tail, np.float32(1), np.float32(settings.unknown_weight)) * (counts & trains)
     train = Labelled(passages, labels & trains, weights, _groups(passages))
     return train, _validation(
         Labelled(passages, labels, validates & counts, is_unknown=is_new & ~labels & ~has_other_tail)
