@@ -1,5 +1,6 @@
-"""Read labelled mentions in Lin's NYT10 format, OpenNRE's JSON Lines, its older JSON array, or CasRel's format."""
+"""Read labelled mentions in Lin's NYT10 format, OpenNRE's JSON Lines or older array, CasRel's or SemEval's."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +17,10 @@ from dsre_model.errors import DsreError
 _END_MARK = "###END###"
 _LIN_REMEDY = (
     f"A row in Lin's format has a head id, tail id, head, tail, relation and sentence between tabs, then {_END_MARK}."
+)
+_MARKED_SENTENCE = re.compile(r"(\d+)\s+(?=.*<e1>)(?=.*<e2>)(.*)")
+_SEMEVAL_REMEDY = (
+    "A SemEval row is a number and a sentence with <e1>...</e1> and <e2>...</e2>, and below them its label."
 )
 _JSON_REMEDY = (
     'An OpenNRE row has "token" or "text", "relation", and "h" and "t" like {"id": "Q1", "pos": [0, 2]}.\n'
@@ -84,6 +89,8 @@ def read_mentions(path: Path, encoding: str, drops: Drops) -> Iterator[tuple[str
         raise DsreError(f"{path} is empty.\nGive a file of labelled mentions.")
     if first.startswith(("{", "[")) or format_suffix(path) in (".json", ".jsonl"):
         records, parse, remedy = json_rows(path, encoding), _json_rows, _JSON_REMEDY
+    elif _MARKED_SENTENCE.match(first):
+        records, parse, remedy = _semeval_records(path, encoding), _semeval_rows, _SEMEVAL_REMEDY
     else:
         records = ((f"line {number}", line) for number, line in filled_lines(path, encoding))
         parse, remedy = _lin_rows, _LIN_REMEDY
@@ -118,6 +125,32 @@ def _json_rows(record: str) -> list[Row]:
     if row.h.pos is None or row.t.pos is None:
         raise ValueError('an entity has no "pos"')
     return [Row(row.h, row.t, labels, text or "", row.token)]
+
+
+def _semeval_records(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
+    """Yield each sentence's line with the label's after it."""
+    lines = ((number, line) for number, line in filled_lines(path, encoding) if not line.startswith("Comment"))
+    for number, line in lines:
+        yield f"line {number}", f"{line.strip()}\n{next(lines, (0, ''))[1].strip()}"
+
+
+def _semeval_rows(record: str) -> list[Row]:
+    """Return a row whose head is e1. The label keeps its direction, as in Cause-Effect(e2,e1), and Other is NA."""
+    line, _, label = record.partition("\n")
+    if not (match := _MARKED_SENTENCE.match(line)) or not label or "<e1>" in label:
+        raise ValueError("the row lacks its number, an entity or its label")
+    text, places = "", {}
+    for part in re.split(r"(</?e[12]>)", match[2].removeprefix('"').removesuffix('"')):
+        if re.fullmatch(r"</?e[12]>", part):
+            places[part] = len(text)
+        else:
+            text += part
+    if len(places) < 4:
+        raise ValueError("an entity is never closed")
+    # Two sentences with the same nouns are two examples, so each entity's id has its row's number.
+    spans = ((name, (places[f"<{name}>"], places[f"</{name}>"])) for name in ("e1", "e2"))
+    head, tail = (Argument(f"{match[1]}:{name}", text[slice(*span)], None, span) for name, span in spans)
+    return [Row(head, tail, [] if label == "Other" else [label], text)]
 
 
 def _lin_rows(record: str) -> list[Row]:

@@ -10,7 +10,7 @@ from dsre_model.schema import VALUE_TYPES
 
 _RARE_SHARE = 0.1  # a type that only one seed has counts if that is this share of the seeds
 _OPEN_SHARE = 0.2  # with more seeds than this alone in their type, the next fact may well have a new type (Good-Turing)
-_MISTAKE_SHARE = 0.05  # of a type's names, that NER must take for another type before that one is let in too
+_MISTAKE_SHARE = 0.025  # of a type's names, that NER must take for another type before that one is let in too
 _MUTUAL_SHARE, _FEWEST_MUTUAL = 0.5, 6  # of a relation's facts, whose reverse is a fact too
 # A KB that lists such a relation one way shows nothing of its symmetry but the name.
 _SYMMETRIC_NAME = re.compile(
@@ -55,8 +55,12 @@ def _usual_types(counts: Counter[str | None]) -> list[str]:
 
 
 def _mistakes(read: pl.DataFrame) -> dict[str, list[str]]:
-    """Return, for each of the KB's types in lower case, the other types that NER often gives its names."""
-    counts = read.group_by(pl.col("type").str.to_lowercase(), "guess").len()
-    often = counts.filter(pl.col("len") >= _MISTAKE_SHARE * pl.col("len").sum().over("type"))
+    """Return, for each of the KB's types in lower case, the other types that NER often gives its names.
+
+    Each entity counts once. NER is right about the famous names that fill a corpus, and a new name is seldom famous.
+    """
+    weighted = read.with_columns(weight=1 / pl.len().over("id"))
+    counts = weighted.group_by(pl.col("type").str.to_lowercase(), "guess").agg(pl.col("weight").sum())
+    often = counts.filter(pl.col("weight") >= _MISTAKE_SHARE * pl.col("weight").sum().over("type"))
     others = often.filter(pl.col("guess").str.to_lowercase() != pl.col("type")).sort("type", "guess")
     return dict(others.group_by("type", maintain_order=True).agg("guess").iter_rows())

@@ -152,7 +152,10 @@ def _title(section: Section) -> str | None:
 
 def _title_spans(text: str, bounds: tuple[int, int], title: str) -> Iterator[Span]:
     """Yield the places where a sentence uses the title. A line that is only the title may be a headline."""
-    for start, end in occurrences(text, bounds, title):
+    in_a_sentence = re.sub(r"(?<= )(?:Is|The|And|Of|In|On|To|For|A)(?= )", lambda word: word[0].lower(), title)
+    for start, end in (
+        span for form in dict.fromkeys([title, in_a_sentence]) for span in occurrences(text, bounds, form)
+    ):
         if text[end : end + 2].strip(".") not in ("\n", "\n\n") and (
             text[start - 1 : start].strip("\n") or text[end] != "\n"
         ):

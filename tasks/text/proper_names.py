@@ -46,7 +46,7 @@ def mended(
     found = [part for name in names for part in _trimmed(text, name, types.get("PERSON"))]
     titles = [match.span(match.lastindex or 0) for match in filter(None, [*_WORK.finditer(text), _SUBJECT(text)])]
     titles = [span for span in titles if is_title_case(text[slice(*span)], stop_words)]
-    for start, end in (*_runs(text, found, others, stop_words, types.get("GPE")), *titles):
+    for start, end in (*_runs(text, found, others, stop_words, types), *titles):
         inside = [name for name in found if name.start < end and start < name.end]
         if inside or text[start:end].lower() not in stop_words:
             start, end = min([start, *(each.start for each in inside)]), max([end, *(each.end for each in inside)])
@@ -77,13 +77,15 @@ def _trimmed(text: str, name: Name, person: str | None) -> Iterator[Name]:
 
 
 def _runs(
-    text: str, names: Sequence[Name], others: Sequence[Name], stop_words: Collection[str], place: str | None
+    text: str, names: Sequence[Name], others: Sequence[Name], stop_words: Collection[str], types: Mapping[str, str]
 ) -> Iterator[tuple[int, int]]:
     """Yield the runs of capitalised words. A sentence's first word counts only if something else shows it is a name."""
     if not _LOWER_CASE_WORD(text):  # a headline
         return
     in_names, in_others = ({at for start, end, _ in spans for at in range(start, end)} for spans in (names, others))
-    place_ends = {name.end for name in names if name.type == place}
+    place_ends, person_ends = (
+        {name.end for name in names if name.type == types.get(label)} for label in ("GPE", "PERSON")
+    )
     name_starts = {name.start for name in names if " " in text[name.start : name.end]}
     words = [word for word in _WORD.finditer(text) if word[1].isupper()]
     are_first = [bool(_SENTENCE_START(text[max(word.start() - 6, 0) : word.start()])) for word in words]
@@ -93,7 +95,7 @@ def _runs(
         if run := runs[-1]:
             gap = text[run[-1].end() : word.start()]
             follows_place = run[-1].end() in place_ends and word.start() in name_starts and run[0].start()
-            if follows_place or not (_JOINS(gap) or (gap in (" of ", " of the ") and _TAKES_OF(run[-1][0]))):
+            if follows_place or not (_JOINS(gap) or _continues(run, gap, person_ends)):
                 runs.append(run := [])
         is_name = word.start() in in_names or word[0] in proper
         opens_text = word is words[0] and _OPENS_WITH_A_NAME(text)
@@ -106,6 +108,14 @@ def _runs(
             end = run[-1].end() if run[-1][0].isupper() else kept[-1].end()  # as in "Philip I"
             if end - kept[0].start() > 1:
                 yield kept[0].start(), end
+
+
+def _continues(run: Sequence[re.Match[str]], gap: str, person_ends: Collection[int]) -> bool:
+    """Tell whether "of" or "the" goes on with a name, as in "Bank of Marr", "Otto II of Marr" and "Otto the Bold"."""
+    has_no_surname = re.fullmatch("[IVX]+", run[-1][0]) or (len(run) == 1 and run[0].end() in person_ends)
+    if has_no_surname and gap in (" of ", " the "):
+        return True
+    return gap in (" of ", " of the ") and bool(_TAKES_OF(run[-1][0]))
 
 
 def is_title_case(text: str, stop_words: Collection[str] = ()) -> bool:

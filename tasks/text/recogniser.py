@@ -13,6 +13,7 @@ from dsre_model.schema import Name
 Recogniser = Callable[[Sequence[str]], list[list[Name]]]  # gives each paragraph's names, the surer ones first
 
 _NOT_NEEDED = ["tagger", "morphologizer", "parser", "senter", "lemmatizer", "attribute_ruler"]
+_NATIONALITY_ENDINGS = ("an", "ese", "ish", "ch", "ic", "i", "ist", "im", "at", "ek", "ine", "sh", "s")
 _CAPITALISE_NOUNS = ("de", "lb")
 
 
@@ -31,8 +32,13 @@ def _names(doc: Any, types: Mapping[str, str]) -> list[Name]:
     names = to_names(doc.ents, types)
     if doc.lang_ in _CAPITALISE_NOUNS:
         return names
-    others = [Name(span.start_char, span.end_char, None) for span in doc.ents if span.label_ not in types]
+    others = [Name(span.start_char, span.end_char, None) for span in doc.ents if _is_unwanted(span, types)]
     return mended(doc.text, names, others, _stop_words(doc.lang_), types)
+
+
+def _is_unwanted(span: Any, types: Mapping[str, str]) -> bool:
+    """Tell whether a span has a label that is not kept. A pipeline often takes a rare name for a nationality."""
+    return span.label_ not in types and (span.label_ != "NORP" or span.text.endswith(_NATIONALITY_ENDINGS))
 
 
 def to_names(entities: Iterable[Any], types: Mapping[str, str]) -> list[Name]:

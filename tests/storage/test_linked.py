@@ -5,6 +5,7 @@ import pytest
 from dsre.storage.readers.corpus import CorpusFormat, read_documents
 from dsre.storage.readers.drops import Drops
 from dsre.storage.readers.gold import read_gold
+from dsre.storage.readers.mentions import read_mentions
 from dsre_model.errors import DsreError
 
 PUBTATOR = (
@@ -69,3 +70,13 @@ def test_a_wrong_span_is_named(write, name, text, message):
 def test_gold_rows_list_spellings(write):
     path = write("gold.tsv", "Document\tHead\tRelation\tTail\n1\tMira Voss|Voss\tborn_in\tTarnow\n\n2\ta\tNA\tb\n")
     assert read_gold(path, "utf-8") == [(["Mira Voss", "Voss"], "born_in", ["Tarnow"])]
+
+
+def test_semeval(write):
+    text = '1\t"A <e2>storm</e2> made the <e1>flood</e1>."\r\nCause-Effect(e2,e1)\r\nComment:\r\n\r\n'
+    text += '2\t"<e1>a</e1> <e2>b</e2>"\nOther\n'
+    (_, first), (place, second) = read_mentions(write("a.txt", text), "utf-8", Drops())
+    assert (first.text, first.head.pos, first.tail.name) == ("A storm made the flood.", (17, 22), "storm")
+    assert (first.relations, second.relations, place) == (["Cause-Effect(e2,e1)"], [], "line 5")
+    with pytest.raises(DsreError, match=r"line 5.*its label"):
+        list(read_mentions(write("a.txt", text.removesuffix("Other\n")), "utf-8", Drops()))

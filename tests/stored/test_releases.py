@@ -17,6 +17,7 @@ from dsre.tasks.extraction.select import calibration_of
 from dsre.tasks.serving import load
 from dsre_model.errors import DsreError
 from dsre_model.schema import FORMAT_VERSION, PREDICTIONS, read_table, write_table
+from dsre_model.tagger.network import Tagger
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -50,6 +51,14 @@ def test_a_released_workspace_opens_whole(version, tmp_path, monkeypatch):
             with pytest.raises(DsreError, match="Train it again"):
                 calibration_of(model, trust_code=False)
     assert not [output for output in clean(workspace.root) if output.path.parent.name == "train"]
+
+
+def test_a_released_tagger_loads(tmp_path):
+    with tarfile.open(Path(__file__).with_name("format-4.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    tagger = Tagger.load(tmp_path / "tagger")
+    text, names = read_json(tmp_path / "tagger-example.json")
+    assert list(map(list, tagger.find([text])[0])) == names != []
 
 
 def test_a_table_from_a_newer_release_is_refused(tmp_path):
