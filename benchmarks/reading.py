@@ -33,12 +33,12 @@ def main() -> None:
     sections = next(batches(read_sections(config.data.corpus, **corpus_options(config), tally=Tally())))
     size = sum(section.size for section in sections)
     plain = replace(extractor.reading, ner=(), short_forms=False, values=())
-    linking = replace(plain, short_forms=True, ner=[LEARN])
+    linking = replace(plain, short_forms=True, ner=[LEARN], ner_types=NER_TYPES)
     kinds = {
         "the KB's names": (plain, []),
         "with dates and numbers": (replace(plain, values=["date", "number"]), []),
         "with short forms": (replace(plain, short_forms=True), []),
-        arguments.pipeline: (linking, load_recognisers(spacy_folder(arguments.pipeline), NER_TYPES, None)),
+        arguments.pipeline: (linking, load_recognisers(spacy_folder(arguments.pipeline), linking, None)),
     } | ({LEARN: (linking, extractor.taggers)} if extractor.taggers else {})
     for name, (reading, recognisers) in kinds.items():
         reader = MentionReader(extractor.names, reading)

@@ -38,7 +38,7 @@ def find_mentions(
     The text is either the files in `corpus` or a `piece` that split_corpus wrote. `names` is from build_gazetteer, and
     `tagger` from learn_tagger. The documents are written too, unless the `prefilter` leaves parts of them unread.
     """
-    recognisers = load_recognisers(pipeline, reading.ner_types, tagger)  # first, since they may need spaCy with torch
+    recognisers = load_recognisers(pipeline, reading, tagger)  # first, since they may need spaCy with torch
     reader, tally = kept_reader(names, reading), Tally()
     sections = read_piece(piece) if piece else read_sections(corpus, form, period, tally)
     with shard_writers(output) as (write_sentences, write_documents):

@@ -67,7 +67,7 @@ class Extractor:
         if ner:
             self.reading = with_pipeline(self.reading, recognisers([fspath(ner)], Path())[0])
         # The tagger is loaded now, since a fetched model's folder does not last.
-        self.taggers = load_recognisers(None, {}, folder / TAGGER if LEARN in self.reading.ner else None)
+        self.taggers = load_recognisers(None, self.reading, folder / TAGGER if LEARN in self.reading.ner else None)
 
     @cached_property
     def reader(self) -> MentionReader:
@@ -75,7 +75,7 @@ class Extractor:
 
     @cached_property
     def recognisers(self) -> list[Recogniser]:
-        return [*self.taggers, *load_recognisers(pipeline_folder(self.reading), self.reading.ner_types, None)]
+        return [*self.taggers, *load_recognisers(pipeline_folder(self.reading), self.reading, None)]
 
     def score(
         self, sentences: str | Iterable[str], head: str, tail: str, evidence: int = 3, **known: str

@@ -1,31 +1,47 @@
 """Find names that the KB lacks, with a spaCy pipeline, with a tagger that was learnt from the KB, or with both."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from dsre.storage.workspace import folder_digests
+from dsre.tasks.config.schema import Reading
 from dsre.tasks.text.proper_names import mended
 from dsre_model.errors import DsreError
 from dsre_model.schema import Name
 
 Recogniser = Callable[[Sequence[str]], list[list[Name]]]  # gives each paragraph's names, the surer ones first
 
+_WORD = re.compile(r"\S+")
 _NOT_NEEDED = ["tagger", "morphologizer", "parser", "senter", "lemmatizer", "attribute_ruler"]
 _NATIONALITY_ENDINGS = ("an", "ese", "ish", "ch", "ic", "i", "ist", "im", "at", "ek", "ine", "sh", "s")
 _CAPITALISE_NOUNS = ("de", "lb")
 
 
-def load_recognisers(pipeline: Path | None, types: Mapping[str, str], tagger: Path | None) -> list[Recogniser]:
-    """Return the recognisers in these folders. `types` maps each of the pipeline's labels to keep to a type."""
+def load_recognisers(pipeline: Path | None, reading: Reading, tagger: Path | None) -> list[Recogniser]:
+    """Return the recognisers in these folders, for the language and the `ner_types` of `reading`."""
     recognisers: list[Recogniser] = []
     if tagger:  # first, since it imports torch, which spaCy would otherwise be loaded without
-        recognisers.append(_tagger(tagger, str(folder_digests(tagger))).find)
+        find, stop_words = _tagger(tagger, str(folder_digests(tagger))).find, _stop_words(reading.language)
+        recognisers.append(
+            lambda texts: [_without_stop_words(*each, stop_words) for each in zip(texts, find(texts), strict=True)]
+        )
     if pipeline:
         nlp = _pipeline(pipeline, str(folder_digests(pipeline)))
-        recognisers.append(lambda texts: [_names(doc, types) for doc in nlp.pipe(texts, batch_size=32)])
+        recognisers.append(lambda texts: [_names(doc, reading.ner_types) for doc in nlp.pipe(texts, batch_size=32)])
     return recognisers
+
+
+def _without_stop_words(text: str, names: Sequence[Name], stop_words: Collection[str]) -> list[Name]:
+    """Trim the stop words at each name's ends, which a tagger that is set to miss little often takes in."""
+    kept = []
+    for name in names:
+        words = [word for word in _WORD.finditer(text, name.start, name.end) if word[0] not in stop_words]
+        if words:
+            kept.append(Name(words[0].start(), words[-1].end(), name.type))
+    return kept
 
 
 def _names(doc: Any, types: Mapping[str, str]) -> list[Name]:

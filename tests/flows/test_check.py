@@ -5,7 +5,7 @@ import tomllib
 from terminal import command
 
 from dsre.flows.cli.check import check
-from dsre.tasks.config.schema import Config
+from dsre.tasks.config.schema import Config, RelationSettings
 from dsre.tasks.config.trainings import choose_trainings
 
 
@@ -50,9 +50,10 @@ def test_init_writes_a_config_that_works_and_never_overwrites(tmp_path, write):
     write("articles/a.txt", "".join(f"Voss{n} left Marr{n}.\n\n" for n in range(30)))
     assert check(tmp_path / "dsre.toml", workspace=tmp_path / "workspace").obstacle is None
 
-    uncommented = re.sub(r"(?m)^# (?=[\w.]+ = )", "", (tmp_path / "dsre.toml").read_text())
+    uncommented = re.sub(r"(?m)^# (?=[\w.]+ = |\[)", "", (tmp_path / "dsre.toml").read_text())
     sections = tomllib.loads(uncommented)
-    assert choose_trainings(sections.pop("train")) == choose_trainings({})
+    assert choose_trainings(sections.pop("train")) == choose_trainings({}, has_corpus=True)
+    assert RelationSettings(**sections.pop("relation")["born_in"]).tail == ["location"]
     assert all(
         table.keys() <= Config.model_fields[name].annotation.model_fields.keys() for name, table in sections.items()
     )

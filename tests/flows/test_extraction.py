@@ -23,7 +23,7 @@ from dsre.flows.extraction import extract
 from dsre.flows.options import ExtractOptions
 from dsre.flows.request import make_request
 from dsre.flows.servers.addresses import answers, free_port
-from dsre.storage.demo import RELATIONS, states, write_demo
+from dsre.storage.demo import _RELATIONS, states, write_demo
 from dsre.tasks.serving import load
 from dsre_model.errors import DsreError
 from dsre_model.schema import EXTRACTED, read_table
@@ -62,7 +62,7 @@ def assert_same_scores(facts, expected):
 
 def with_fitting_types(predictions):
     """In the demo an id starts with its type."""
-    signatures = {name: f"{head} {tail}" for name, (head, tail, _) in RELATIONS.items()}
+    signatures = {name: f"{head} {tail}" for name, (head, tail, _) in _RELATIONS.items()}
     types = pl.concat_str(pl.col("head_id", "tail_id").str.split("-").list.first(), separator=" ")
     return predictions.filter(types == pl.col("relation").replace_strict(signatures))
 

@@ -16,8 +16,8 @@ from dsre.storage.workspace import read_json
 
 
 def config_with(up, name, text):
-    """The shared project's config, with more under [train]."""
-    before, _, after = (up.folder / "dsre.toml").read_text().partition("[preprocess]")
+    """The shared project's config, with no list of models and with more under [train]."""
+    before, _, after = re.sub("models = .*", "", (up.folder / "dsre.toml").read_text()).partition("[preprocess]")
     (up.folder / f"{name}.toml").write_text(f"{before}{text}\n[preprocess]{after}")
     return f"--config {name}.toml"
 
