@@ -110,7 +110,7 @@ class Model:
             facts = int((correct := val.labels & is_judged).sum())
         elif val_bags:
             facts = len(listed := facts_of(val_bags))
-            is_candidate = is_judged = np.ones_like(correct := correct_candidates(val_bags, self.relations, listed))
+            is_judged = np.ones_like(correct := correct_candidates(val_bags, self.relations, listed))
         if not (documents or val_bags) or not facts:
             return train(self.learner, training, None, checkpoint, on_epoch)
         scores = np.zeros(correct.shape, np.float32)
@@ -125,10 +125,10 @@ class Model:
         if history.best_epoch < len(history.epochs) or training.start_epoch == len(history.epochs):
             validate()
         if correct.any():
-            coverage = estimate_coverage(scores[is_candidate], is_judged[is_candidate], facts)
-            self.calibration = replace(
-                Calibration.fit(np.where(is_judged, scores, UNRANKED), correct, facts), coverage=coverage
-            )
+            self.calibration = Calibration.fit(np.where(is_judged, scores, UNRANKED), correct, facts)
+            if documents:  # bags have no unknown pairs, so their coverage is 1
+                coverage = estimate_coverage(scores[is_candidate], is_judged[is_candidate], facts)
+                self.calibration = replace(self.calibration, coverage=coverage)
         return history
 
     @property

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
 Device = Literal["auto", "cpu", "cuda"]
 
 PARTS = {
@@ -65,7 +67,7 @@ class NetworkSettings(Settings):
     filters: int = 230
     window: int = 3
     position_size: int = 5
-    transformer: str = "sentence-transformers/all-MiniLM-L6-v2"  # a name on Hugging Face, or a folder
+    transformer: str = ENGLISH_ENCODER  # a name on Hugging Face, or a folder
     transformer_rate: float = 1e-4  # the transformer is tuned by AdamW, whichever optimiser trains the rest
     bfloat16: bool = False  # for the transformer; faster only on hardware that has it
     selector: str = "att"

@@ -239,10 +239,8 @@ def opened_steps(
 def corpus_options(config: Config) -> dict[str, Any]:
     """Return the `form` of the corpus's files and the `period` to read, as the stages take them."""
     data, settings = config.data, config.align
-    encoding, days = (
-        data.encodings("corpus")["corpus"],
-        (settings.start_date or date.min, settings.end_date or date.max),
-    )
+    encoding = data.encodings("corpus")["corpus"]
+    days = (settings.start_date or date.min, settings.end_date or date.max)
     return {
         "form": CorpusFormat(encoding, data.columns.get("corpus", {}), data.date_format, settings.paragraph_per_line),
         "period": tuple(map(str, days)) if settings.needs_dates else None,

@@ -104,10 +104,8 @@ def make_plan(stage: str, path: Path, options: RunOptions) -> Plan:
     is_tuning = any(training.fold for training in trainings.values())  # which must never see test
     if is_tuning and stage == "evaluate":
         raise DsreError("With cross_validation, nothing is evaluated on test.\nRemove it from [train], or run train.")
-    evaluates, is_default = (
-        stage != "train" and not is_tuning,
-        not (options.models or config.train.models or config.train.tables),
-    )
+    evaluates = stage != "train" and not is_tuning
+    is_default = not (options.models or config.train.models or config.train.tables)
     return Plan(config, trainings, evaluates, chosen, files, _notes(config, trainings), is_default)
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from dsre_model.document.passages import Passages
 
+MOST_OF_A_GROUP = 3  # passages of one group that are trained on in one step
+
 
 @dataclass(frozen=True)
 class Labelled:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dsre_model.devices import choose_device, deterministic_cuda, seeded
-from dsre_model.document.labelled import Labelled
+from dsre_model.document.labelled import MOST_OF_A_GROUP, Labelled
 from dsre_model.document.network import Network, log_sum_exp
 from dsre_model.document.passages import ENTITY, TYPE, Passage, Passages, of_bags
 from dsre_model.encoders.transformer import pretrained_parameters
@@ -30,7 +30,6 @@ from dsre_model.training.trainer import ParameterGroup, Trainer, scheduled_adamw
 
 _PIECES_A_STEP = {"cpu": 1024, "cuda": 4096}
 _PIECES_AT_ONCE = {"cpu": 2048, "cuda": 65_536}  # to score
-_MOST_OF_A_GROUP = 3  # passages in one step
 _WITHOUT_A_FACT = 0.5  # groups in a pass, for each one that has a fact
 _PIECE_MASKING, _TYPE_MASKING = 0.05, 0.1  # masking whole names too did worse on PubMed, and no better on Wikipedia
 _SORTED_AT_ONCE = 200  # groups, so that a step's passages are of like length
@@ -98,7 +97,7 @@ class DocumentLearner:
         def one_pass() -> list[list[int]]:
             others = rng.permutation(np.flatnonzero(~has_fact))[: int(_WITHOUT_A_FACT * has_fact.sum()) + 1]
             chosen = [
-                rng.permutation(labelled.groups[at])[:_MOST_OF_A_GROUP]
+                rng.permutation(labelled.groups[at])[:MOST_OF_A_GROUP]
                 for at in rng.permutation([*np.flatnonzero(has_fact), *others])
             ]
             steps, filled = [list[int]()], 0
@@ -156,10 +155,8 @@ class DocumentLearner:
                 counts = np.array([len(passages[at].pairs) for at in part])
                 pooled = log_sum_exp(logits, batch.pairs, int(counts.sum())).cpu().numpy()
             best = _best_rows(logits.cpu().numpy(), batch.pairs.cpu().numpy())
-            spans, firsts = (
-                batch.span_pairs.cpu().numpy()[best],
-                offsets_of(np.array([len(passages[at].spans) for at in part])),
-            )
+            spans = batch.span_pairs.cpu().numpy()[best]
+            firsts = offsets_of(np.array([len(passages[at].spans) for at in part]))
             for at, start, count, first in zip(part, offsets_of(counts), counts, firsts, strict=False):
                 own = spans[start : start + count] - first
                 yield (

@@ -108,10 +108,8 @@ def _windows(tokenizer: Any, document: Mapping[str, Any], encoding: Any) -> Iter
 
     title, start = document["title"], 0
     if has_own_title := title and title not in document["text"][: 4 * len(title)]:
-        lead, lead_spans = (
-            np.array(tokenizer.encode(title, add_special_tokens=False).ids[:_LONGEST_LEAD], np.int32),
-            spans[:0],
-        )
+        lead = np.array(tokenizer.encode(title, add_special_tokens=False).ids[:_LONGEST_LEAD], np.int32)
+        lead_spans = spans[:0]
     else:
         lead = ids[: min(bounds[1], _LONGEST_LEAD)]
         lead_spans = within(0, len(lead), 0)

@@ -33,11 +33,9 @@ _RECALL_POWER = 6  # so 1% more recall is worth 6% more names
 
 def train_tagger(encoder: Path, texts: Sequence[str], names: Sequence[Sequence[Name]], label: str) -> Tagger:
     """Return a tagger that has learnt from each text's `names`. `label` starts each progress line."""
-    types, rng, device = (
-        sorted({name.type for own in names for name in own}, key=str),
-        np.random.default_rng(0),
-        choose_device("auto"),
-    )
+    types = sorted({name.type for own in names for name in own}, key=str)
+    rng = np.random.default_rng(0)
+    device = choose_device("auto")
     with seeded(0, device):
         tagger = Tagger(encoder, types, _USUAL_THRESHOLD).to(device)
     tagger.encoder.load_pretrained()

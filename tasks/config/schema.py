@@ -30,7 +30,7 @@ from dsre.storage.datasets import BENCHMARKS, OPENNRE_URL
 from dsre.storage.readers.dates import parse_date
 from dsre.storage.readers.files import find_files
 from dsre_model.schema import VALUE_TYPES
-from dsre_model.settings import require
+from dsre_model.settings import ENGLISH_ENCODER, require
 
 if TYPE_CHECKING:
     from dsre.tasks.config.train_section import TrainSettings
@@ -70,7 +70,6 @@ NER_TYPES = {
     "EVENT": "event",
 }
 LEARN = "learn"  # in place of a pipeline's name, it asks for a tagger that learns from the KB's names
-_ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _SPACY_PACKAGE = re.compile(r"[a-z]{2,3}_(core|ent|dep|sent)_(web|news|wiki|ud)_(sm|md|lg|trf)").fullmatch
 
@@ -132,14 +131,16 @@ def recognisers(names: Sequence[str], base: Path) -> list[str]:
     """Return the values of `ner` as a model records them, with a pipeline's folder found from `base`."""
     pipelines = [name for name in names if name.lower() != LEARN]
     require(len(pipelines) < 2, f'give one spaCy pipeline at most, with or without "{LEARN}"')
-    found = [
-        str(folder.absolute()) if (folder := base / Path(name).expanduser()).is_dir() else name for name in pipelines
-    ]
-    return [LEARN] * (len(pipelines) < len(names)) + found
+    return [LEARN] * (len(pipelines) < len(names)) + [folder_or_name(name, base) for name in pipelines]
 
 
-def _folder_or_name(name: str, info: ValidationInfo) -> str:
-    return str(folder.absolute()) if (folder := (info.context or Path()) / Path(name).expanduser()).is_dir() else name
+def folder_or_name(name: str, base: Path) -> str:
+    """Return the absolute path of the folder that this name gives from `base`, or the name if there is none."""
+    return str(folder.absolute()) if (folder := base / Path(name).expanduser()).is_dir() else name
+
+
+def _encoder(name: str, info: ValidationInfo) -> str:
+    return folder_or_name(name, info.context or Path())
 
 
 def _codec(name: str) -> str:
@@ -293,7 +294,7 @@ class AlignSettings(Section):
     max_sentence_tokens: Count = 1000
     max_sentence_entities: Count = 30  # a sentence gives a mention for each ordered pair, so lists would flood the data
     ner: Annotated[Texts, AfterValidator(lambda names, info: recognisers(names, info.context or Path()))] = []
-    ner_encoder: Annotated[Text, AfterValidator(_folder_or_name)] | None = None  # by default, one for the language
+    ner_encoder: Annotated[Text, AfterValidator(_encoder)] | None = None  # by default, one for the language
     short_forms: bool | None = None  # by default, with `ner`
     ner_types: dict[Text, Text] = NER_TYPES
 
@@ -396,7 +397,7 @@ class Config(Section):
 
     @property
     def ner_encoder(self) -> str:
-        return self.align.ner_encoder or (_ENGLISH_ENCODER if self.data.language == "en" else _MULTILINGUAL_ENCODER)
+        return self.align.ner_encoder or (ENGLISH_ENCODER if self.data.language == "en" else _MULTILINGUAL_ENCODER)
 
     @model_validator(mode="after")
     def _no_idle_section(self) -> Self:

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from dsre.tasks.config.idle_settings import OF_TRANSFORMER, is_read, no_effect
 from dsre.tasks.config.loading import explain
-from dsre.tasks.config.schema import hyphenated, one_of
+from dsre.tasks.config.schema import folder_or_name, hyphenated, one_of
 from dsre.tasks.config.train_section import ALL_PRESETS, FIELDS, TrainSettings, listed, standard_spelling
 from dsre_model.errors import DsreError
 from dsre_model.parts import own_files, with_files
@@ -165,8 +165,7 @@ def _checked(kind: type[Settings], values: dict[str, Any], folder: Path) -> Sett
     settings = _validators[kind]({name: standard_spelling(name, value) for name, value in values.items()})
     if "transformer" not in values:
         return settings
-    if (local := folder / Path(settings.transformer).expanduser()).is_dir():
-        settings = replace(settings, transformer=str(local.absolute()))
+    settings = replace(settings, transformer=folder_or_name(settings.transformer, folder))
     files = {part: folder / path.expanduser() for part, path in own_files(settings).items()}
     for path in files.values():
         require(path.is_file(), f"{path} does not exist. Paths start from the folder of the config")

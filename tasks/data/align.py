@@ -22,11 +22,12 @@ from dsre.tasks.data.signatures import learn_types
 from dsre.tasks.data.spill import Spill
 from dsre.tasks.data.splits import is_in_train, split_of
 from dsre.tasks.stage import stage
-from dsre.tasks.text.names import NAMES
+from dsre.tasks.text.names import NAMES, read_entity_types
 from dsre.tasks.text.tally import Tally
+from dsre.tasks.text.values import is_value_type
 from dsre_model.errors import DsreError
 from dsre_model.progress import Progress
-from dsre_model.schema import PAIR, VALUE_TYPES, read_table
+from dsre_model.schema import PAIR, read_table
 
 _TOP_NAMES = 30
 _ROWS_AT_ONCE = 50_000
@@ -51,9 +52,7 @@ def align(
     shutil.copyfile(gazetteer / NAMES, output / NAMES)
     kb_report = read_json(kb / "report.json")
     drops = Drops(kb_report["dropped"] | kb_report["unusable"])
-    tally = Tally(drops)
-    for folder in (*split_files.values(), *shards.values()):
-        tally.add_saved(folder)
+    tally = Tally.load([*split_files.values(), *shards.values()], drops)
     if settings.needs_dates and tally.read["documents"] and not tally.read["documents_with_a_date"]:
         raise DsreError(
             "A date is set under [align], but no document has a date.\n"
@@ -77,7 +76,7 @@ def align(
             "most_matched_shared_names": _most_common(tally.shared),
             "relation_types": {name: _in_words(each) for name, each in labeller.types.signatures.items()},
         }
-        values = labeller.entities.filter(pl.col("type").is_in(VALUE_TYPES))
+        values = labeller.entities.filter(is_value_type("type"))
         graph = labeller.facts.join(values, left_on="tail_id", right_on="id", how="anti", maintain_order="left")
         write_mentions(output, _downsampled(spill, settings.max_na_ratio, drops), graph, report, drops)
 
@@ -90,7 +89,7 @@ def _labeller(
     stated: Mapping[str, RelationSettings],
 ) -> Labeller:
     """Return a labeller with the relations' types, which are learnt from train's facts and then overridden."""
-    facts, entities = kb_facts(kb, gazetteer), pl.read_parquet(gazetteer / NAMES, columns=["id", "type"], glob=False)
+    facts, entities = kb_facts(kb, gazetteer), read_entity_types(gazetteer / NAMES)
     entities, spellings = entities.unique("id"), spellings_of(shards.values())
     in_train = is_in_train(settings.test_share + settings.val_share)
     seeds = facts.filter(in_train)

@@ -12,7 +12,7 @@ from dsre.tasks.data.relation_types import RelationTypes
 from dsre.tasks.data.shards import tables_in
 from dsre.tasks.data.splits import is_in_train
 from dsre.tasks.stage import stage
-from dsre.tasks.text.names import NAMES
+from dsre.tasks.text.names import NAMES, read_entity_types
 from dsre.tasks.text.spans_table import rows_of
 from dsre_model.schema import DOCUMENTS, FACTS, write_table
 
@@ -48,7 +48,7 @@ def choose_documents(
     # A relation that no sentence states is new to the other models.
     names = sorted({*read_json(relations), *_facts_in(chosen, facts)["relation"]})
     write_json(output / "relations.json", names)
-    entities = pl.read_parquet(gazetteer / NAMES, columns=["id", "type"], glob=False)
+    entities = read_entity_types(gazetteer / NAMES)
     documents = types.with_roles(chosen.select(DOCUMENTS.names), entities, names)
     documents.rechunk().write_parquet(output / "documents.parquet")
     own = facts.filter(pl.col("relation").is_in(names)).join(

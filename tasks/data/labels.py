@@ -6,7 +6,8 @@ import polars as pl
 
 from dsre.storage.readers.drops import Drops
 from dsre.tasks.data.relation_types import SIDES, RelationTypes, with_kb_type
-from dsre_model.schema import DATE, PAIR, TYPE_COLUMNS, VALUE_TYPES
+from dsre.tasks.text.values import is_value_type
+from dsre_model.schema import DATE, PAIR, TYPE_COLUMNS
 
 _TYPED_PAIR = [*PAIR, *TYPE_COLUMNS]
 
@@ -44,7 +45,7 @@ class Labeller:
 
     def _with_a_new_name(self, pairs: pl.DataFrame) -> pl.DataFrame:
         """Return the pairs with an entity that the KB lacks, with the KB's type for the other."""
-        names = pairs.filter(~pl.col("tail_type").is_in(VALUE_TYPES).fill_null(False))["tail_id"]
+        names = pairs.filter(~is_value_type("tail_type"))["tail_id"]
         new = pl.concat([pairs["head_id"], names]).unique().to_frame("id").join(self.entities, on="id", how="anti")
         found = pairs.filter(pl.any_horizontal(pl.col(PAIR).is_in(new["id"].implode())))
         for side in SIDES:

@@ -28,9 +28,7 @@ def merge_entities(output: Path, *, shards: Mapping[str, Path]) -> None:
                 write_sentences(sentences.drop("mentions")[nested["row"]].hstack(nested.select("mentions")))
             for documents in tables_in(shard, "documents"):
                 write_documents(renamed_documents(documents, merges))
-        tally = Tally()
-        tally.add_saved(shard)
-        tally.save(folder)
+        Tally.load([shard]).save(folder)
 
 
 def merged_shard(output: Path, shard: Path) -> Path:
@@ -39,6 +37,4 @@ def merged_shard(output: Path, shard: Path) -> Path:
 
 
 def has_new_names(shard: Path) -> bool:
-    tally = Tally()
-    tally.add_saved(shard)
-    return bool(tally.read["spans_of_new_names"])
+    return bool(Tally.load([shard]).read["spans_of_new_names"])

@@ -10,7 +10,7 @@ from dsre.tasks.text.characters import fold
 from dsre.tasks.text.proper_names import mended
 from dsre.tasks.text.reader import batches
 from dsre.tasks.text.sections import Section
-from dsre_model.schema import VALUE_TYPES
+from dsre.tasks.text.values import is_value_type
 
 _PARAGRAPHS_READ = 300
 _UNKNOWN_SHARE = 0.25  # of the text's names, above which NER is worth its time
@@ -45,7 +45,7 @@ _PIPELINES = {"en": "en_core_web_sm", "zh": "zh_core_web_sm"} | {
 
 def ner_advice(sections: Iterable[Section], names: Path, language: str) -> str | None:
     """Return advice on setting `ner`, or None if the KB seems to have the text's names."""
-    table = pl.read_parquet(names, glob=False).filter(~pl.col("type").is_in(VALUE_TYPES).fill_null(False))
+    table = pl.read_parquet(names, glob=False).filter(~is_value_type("type"))
     if table.select(pl.col("name").str.contains(r"^\p{Lowercase}").mean() > 0.5).item():
         return (
             f'The KB\'s names are ordinary words, and only those will be found. With ner = "{LEARN}" under [align], '

@@ -10,6 +10,7 @@ import polars as pl
 from dsre.storage.workspace import read_json, write_json
 from dsre.tasks.config.schema import RelationSettings
 from dsre.tasks.text.spans_table import rows_of, with_spans
+from dsre.tasks.text.values import is_value_type
 from dsre_model.errors import DsreError, model_file
 from dsre_model.schema import FACTS, VALUE_TYPES
 
@@ -50,8 +51,7 @@ class RelationTypes:
         """Return the facts with the reverse of each one that is symmetric."""
         if not self.symmetric:
             return facts
-        reverses = facts.filter(pl.col("relation").is_in(self.symmetric))
-        reverses = reverses.select(head_id="tail_id", relation="relation", tail_id="head_id")
+        reverses = reversed_facts(facts.filter(pl.col("relation").is_in(self.symmetric)))
         return pl.concat([facts.select(FACTS.names), reverses]).unique(maintain_order=True)
 
     def checked(self, facts: pl.DataFrame, entities: pl.DataFrame) -> pl.DataFrame:
@@ -103,7 +103,7 @@ class RelationTypes:
             for side in SIDES
         }
         spans = spans.join(cases.with_columns(**roles), on=keys, how="left", nulls_equal=True, maintain_order="left")
-        is_known = pl.col("id").is_in(entities["id"].implode()) | pl.col("type").is_in(VALUE_TYPES).fill_null(False)
+        is_known = pl.col("id").is_in(entities["id"].implode()) | is_value_type("type")
         spans = spans.rename({"head_id": "id", "head_type": "type"}).with_columns(is_new=~is_known)
         return with_spans(documents, spans.drop("head_kb_type"))
 
@@ -135,14 +135,17 @@ class RelationTypes:
             return cls({name: Signature(**each) for name, each in stored["signatures"].items()}, stored["read_as"])
 
 
+def reversed_facts(facts: pl.DataFrame) -> pl.DataFrame:
+    """Return each fact with its head and its tail exchanged."""
+    return facts.select(head_id="tail_id", relation="relation", tail_id="head_id")
+
+
 def with_kb_type(table: pl.DataFrame, entities: pl.DataFrame, side: str) -> pl.DataFrame:
     """Add the KB's type of the head or the tail, as `head_kb_type` or `tail_kb_type`. A value keeps the text's."""
     types = entities.select(pl.col("id").alias(f"{side}_id"), pl.col("type").alias(f"{side}_kb_type"))
     types = types.join(table, on=f"{side}_id", how="semi").unique(f"{side}_id")
     joined = table.join(types, on=f"{side}_id", how="left", maintain_order="left")
-    return joined.with_columns(
-        pl.when(~pl.col(f"{side}_type").is_in(VALUE_TYPES).fill_null(False)).then(f"{side}_kb_type")
-    )
+    return joined.with_columns(pl.when(~is_value_type(f"{side}_type")).then(f"{side}_kb_type"))
 
 
 def stated_for(

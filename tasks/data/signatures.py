@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 import polars as pl
 
-from dsre.tasks.data.relation_types import ANY, SIDES, RelationTypes, Signature
+from dsre.tasks.data.relation_types import ANY, SIDES, RelationTypes, Signature, reversed_facts
 from dsre_model.schema import VALUE_TYPES
 
 _RARE_SHARE = 0.1  # a type that only one seed has counts if that is this share of the seeds
@@ -31,7 +31,7 @@ def learn_types(seeds: pl.DataFrame, entities: pl.DataFrame, spellings: pl.DataF
         typed = seeds.join(types, left_on=f"{side}_id", right_on="id")
         for relation, kind, count in typed.group_by("relation", "type").len().sort(pl.all()).iter_rows():
             counts[relation, side][kind] = count
-    reverses = seeds.select(head_id="tail_id", relation="relation", tail_id="head_id")
+    reverses = reversed_facts(seeds)
     mutual = Counter(seeds.join(reverses, on=reverses.columns, how="semi")["relation"])
     signatures = {}
     for relation, count in seeds.group_by("relation").len().sort("relation").iter_rows():

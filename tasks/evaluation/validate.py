@@ -21,10 +21,8 @@ def validate(output: Path, *, model: Path, mentions: Path, pairs: Path | None = 
 
     Any code in the model is trusted, so the caller must have checked that the user allows it.
     """
-    loaded, val = (
-        Model.load(model, trust_code=True),
-        pl.scan_parquet(mentions, glob=False).filter(split="val").collect(),
-    )
+    loaded = Model.load(model, trust_code=True)
+    val = pl.scan_parquet(mentions, glob=False).filter(split="val").collect()
     if pairs:
         listed = pl.read_parquet(pairs, glob=False)
         val = val.join(listed, on=PAIR, how="semi")

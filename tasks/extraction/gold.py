@@ -15,8 +15,7 @@ from dsre.tasks.data.mentions import PAIR_HASH
 from dsre.tasks.data.relation_types import SIDES, with_kb_type
 from dsre.tasks.data.shards import spellings_of
 from dsre.tasks.extraction.known_facts import KnownFacts
-from dsre.tasks.text.values import ValueReader
-from dsre_model.schema import VALUE_TYPES
+from dsre.tasks.text.values import ValueReader, is_value_type
 
 # Where a true fact was lost, in the order of the steps.
 MISSES = {
@@ -158,6 +157,6 @@ def _candidate_count(entities: pl.DataFrame, known: KnownFacts) -> int:
     is_alike = pl.col("head_type").eq_missing(pl.col("tail_type")) & pl.col("head_kb_type").eq_missing(
         pl.col("tail_kb_type")
     )
-    pairs = pairs.filter(~pl.col("head_type").is_in(VALUE_TYPES).fill_null(False))
+    pairs = pairs.filter(~is_value_type("head_type"))
     fitting = known.types.possible(pairs, known.relations).drop("relation").unique()
     return fitting.select((pl.col("head_count") * (pl.col("tail_count") - is_alike)).sum()).item()

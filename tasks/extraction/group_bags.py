@@ -42,9 +42,7 @@ def group_bags(
         for number, chunk in enumerate(spill.chunks()):
             chunk.write_ipc(output / f"part-{number:03}.arrow", compression="lz4")
 
-    tally = Tally()
-    for folder in (*split_files.values(), *folders):
-        tally.add_saved(folder)
+    tally = Tally.load([*split_files.values(), *folders])
     counts = {"documents": tally.read["documents"], "mentions": int(bags["mentions"].sum()), "pairs": len(bags)}
     report = {"counts": counts | {"pairs_scored": len(changed)}, "shards": [folder.name for folder in folders]}
     write_json(output / "report.json", report | {"scorer": scorer, "dropped": tally.drops.saved()})

@@ -9,7 +9,7 @@ from dsre.storage.workspace import read_json
 from dsre.tasks.config.schema import Config
 from dsre.tasks.data.kb_values import VALUES, kb_facts, with_value_ids
 from dsre.tasks.data.relation_types import RelationTypes, stated_for
-from dsre.tasks.text.names import NAMES
+from dsre.tasks.text.names import NAMES, read_entity_types
 from dsre_model.schema import FACTS, read_table
 
 
@@ -27,7 +27,7 @@ class KnownFacts:
     def of(cls, kb: Path, gazetteer: Path, model: Path, config: Config) -> "KnownFacts":
         """Read the outputs of read_kb and build_gazetteer. The config's types win over those that the model learnt."""
         facts, relations = kb_facts(kb, gazetteer), read_json(model / "model.json")["relations"]
-        entities = pl.read_parquet(gazetteer / NAMES, columns=["id", "type"], glob=False)
+        entities = read_entity_types(gazetteer / NAMES)
         types, kinds = RelationTypes.load(model), entities["type"].drop_nulls().unique().to_list()
         kinds += [*config.align.ner_types.values()] if config.align.ner else []
         kinds += [kind for each in types.signatures.values() for kind in (*each.head, *each.tail) if kinds]

@@ -12,6 +12,7 @@ from dsre.tasks.data.shards import tables_in
 from dsre.tasks.extraction.evidence import kept_model
 from dsre.tasks.extraction.passage_facts import STATEMENTS, pooled, statements
 from dsre.tasks.stage import stage
+from dsre.tasks.text.names import read_entity_types
 from dsre.tasks.text.tally import Tally
 from dsre_model.description import Description
 from dsre_model.progress import current_work
@@ -23,7 +24,7 @@ def score_documents(
     output: Path, *, documents: Path, model: Path, names: Path, types: RelationTypes, min_confidence: float
 ) -> None:
     """Write the facts that each passage of one shard's documents states with this confidence."""
-    entities, found = pl.read_parquet(names, columns=["id", "type"], glob=False), [pl.DataFrame(schema=STATEMENTS)]
+    entities, found = read_entity_types(names), [pl.DataFrame(schema=STATEMENTS)]
     count, pairs = pq.read_metadata(documents).num_row_groups, 0
     for number, table in enumerate(tables_in(documents.parent, documents.stem), 1):
         label = f"{current_work()}, part {number} of {count}"
@@ -43,10 +44,8 @@ def pool_statements(
     output: Path, *, scored: Mapping[str, Path], read: Mapping[str, Path], description: Path, evidence: int
 ) -> None:
     """Give each fact the score of its best passage. `read` has the folders that count the corpus's documents."""
-    model, tally = Description.load(description.parent), Tally()
+    model, tally = Description.load(description.parent), Tally.load(read.values())
     found = pl.read_parquet([folder / "statements.parquet" for folder in scored.values()], glob=False)
     pooled(model.relations, model.calibration, found, evidence, PAIR).write_parquet(output / "candidates.parquet")
-    for folder in read.values():
-        tally.add_saved(folder)
     counts = {"documents": tally.read["documents"], "mentions": tally.read["mentions_found"]}
     write_json(output / "report.json", {"counts": counts | {"pairs": pairs_in(scored.values())}})

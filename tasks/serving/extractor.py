@@ -15,7 +15,7 @@ from dsre.storage.readers.documents import Document, LinkedSpan, Paragraph, para
 from dsre.storage.readers.kb import ENTITY_TABLE
 from dsre.tasks.config.schema import LEARN, Reading, recognisers
 from dsre.tasks.data.mentions import SENTENCES, Mention, mention_tables, pack, unnested, unpacked, without_repeats
-from dsre.tasks.data.relation_types import RelationTypes
+from dsre.tasks.data.relation_types import SIDES, RelationTypes
 from dsre.tasks.extraction.evidence import NO_CANDIDATES, Bags
 from dsre.tasks.extraction.passage_facts import pooled, statements
 from dsre.tasks.extraction.select import LOWEST_KEPT
@@ -36,7 +36,6 @@ from dsre_model.schema import DOCUMENTS, NEW, PAIR, TYPE_COLUMNS
 from dsre_model.settings import DocumentSettings
 
 MOST_TEXT_FOR_A_PAIR = 2_000_000  # characters, in one call. A pair's sentences are scored together, in memory
-_SIDES = ("head", "tail")
 _NO_SENTENCES, _NO_DOCUMENTS = (pl.DataFrame(schema.empty_table()) for schema in (SENTENCES, DOCUMENTS))
 
 
@@ -103,7 +102,7 @@ class Extractor:
         # A type is the caller's, or else what the model's own reading of the text gives, as in training.
         wanted = asked.select(*keys, *(f"given_{name}" for name in TYPE_COLUMNS), *TYPE_COLUMNS).unique(keys)
         types = [pl.coalesce(f"given_{name}", name, f"{name}_right").alias(name) for name in TYPE_COLUMNS]
-        parts = self._mentions(sections, self.recognisers)
+        parts = self._mentions(sections)
         matched = pl.concat(part.join(wanted, on=keys).with_columns(types).select(part.columns) for part in parts)
         # The finder misses a pair if the KB lacks a name, or if it puts the two in different sentences.
         located = mention_tables(
@@ -129,13 +128,14 @@ class Extractor:
         reads_passages, tables = isinstance(self.model.learner.settings, DocumentSettings), [_NO_DOCUMENTS]
         merges = self.reading.ner and by == PAIR
         keep = (lambda table: tables.append(table.cast(_NO_DOCUMENTS.schema))) if reads_passages or merges else None
-        mentions = pl.concat(self._mentions(sections, self.recognisers, keep, prefilter=not reads_passages))
+        mentions = pl.concat(self._mentions(sections, keep, prefilter=not reads_passages))
         documents = pl.concat(tables)
-        if merges:
-            found = merges_of(spellings_in(documents))
-            mentions, documents = renamed_mentions(mentions, found), renamed_documents(documents, found)
         if not reads_passages:
+            if merges:
+                mentions = renamed_mentions(mentions, merges_of(spellings_in(documents)))
             return self.facts(mentions, min_confidence, evidence, by)
+        if merges:
+            documents = renamed_documents(documents, merges_of(spellings_in(documents)))
         stated, _ = statements(
             self.model, documents, self.types, self.names, min_confidence and min(min_confidence, LOWEST_KEPT)
         )
@@ -152,17 +152,16 @@ class Extractor:
 
     def mentions(self, sections: Iterable[Section]) -> pl.DataFrame:
         """Return the mentions of the sections' own spans, and of the other entities that the model finds in them."""
-        return pl.concat(self._mentions(sections, self.recognisers))
+        return pl.concat(self._mentions(sections))
 
     def _mentions(
         self,
         sections: Iterable[Section],
-        recognisers: Sequence[Recogniser] = (),
         on_documents: Callable[[pl.DataFrame], object] | None = None,
         prefilter: bool = True,
     ) -> Iterator[pl.DataFrame]:
         """Yield the mentions in tables of a bounded size. There is always one table at least."""
-        parts = self.reader.sentences(sections, Tally(), recognisers, on_documents, prefilter, only_given=False)
+        parts = self.reader.sentences(sections, Tally(), self.recognisers, on_documents, prefilter, only_given=False)
         for part in chain([_NO_SENTENCES], parts):
             yield unnested(part.select(SENTENCES.names).cast(_NO_SENTENCES.schema))
 
@@ -214,7 +213,7 @@ class Extractor:
             dict.fromkeys(Row.__annotations__, pl.String),
         )
         table = table.with_columns(pl.col(TYPE_COLUMNS).name.prefix("given_"))
-        for side in _SIDES:
+        for side in SIDES:
             folded = pl.Series("folded", map(fold, table[side]), pl.String)
             candidates = self.names.filter(pl.col("folded").is_in(folded.implode())).unique("folded", keep="none")
             named = folded.to_frame().join(candidates, on="folded", how="left", maintain_order="left")
@@ -240,7 +239,7 @@ class Extractor:
 
     def _mention_by_search(self, row: Mapping[str, Any]) -> Mention:
         """Build a row's mention by searching its text for the two names."""
-        text, names = row["text"], [row[side] for side in _SIDES]
+        text, names = row["text"], [row[side] for side in SIDES]
         if not (spans := closest(*(find_spans(name, text) for name in names))):
             raise DsreError(
                 f"{text[:200]!r} does not hold both {names[0]!r} and {names[1]!r}.\n"

@@ -20,6 +20,7 @@ from dsre.tasks.text.name_forms import (
     shortens_organization,
     shortens_person,
     surname,
+    words_in,
 )
 from dsre_model.schema import NEW, VALUE_TYPES
 
@@ -72,11 +73,11 @@ class Entity:
 
     @property
     def is_value(self) -> bool:
-        return self.known is not None and self.known.type in VALUE_TYPES
+        return _is_value(self)
 
     @property
     def is_person(self) -> bool:
-        return is_person(self.known.type if self.known and self.known.type else None) or is_person(self.type)
+        return is_person(self.known.type if self.known else None) or is_person(self.type)
 
     def add(self, text: str, span: Span) -> None:
         self.spans.append((span.start, span.end))
@@ -121,8 +122,8 @@ def without_overlaps(spans: Iterable[Span]) -> list[Span]:
     return sorted({*chosen.values(), *nested}, key=lambda span: (span.start, -span.end))
 
 
-def _is_value(span: Span) -> bool:
-    return span.known is not None and span.known.type in VALUE_TYPES
+def _is_value(found: Span | Entity) -> bool:
+    return found.known is not None and found.known.type in VALUE_TYPES
 
 
 def _is_modified(inner: Span, name: Span) -> bool:
@@ -212,7 +213,7 @@ def _merged_short_forms(entities: list[Entity], title: str | None) -> list[Entit
             fuller[0].absorb(entity)
         elif not fuller or entity.known:
             kept.append(entity)
-            for word in {word for name in entity.spellings for word in re.findall(r"\w[\w'’-]*", name.lower())}:
+            for word in {word for name in entity.spellings for word in words_in(name.lower())}:
                 by_word[word].append(entity)
     return kept
 

@@ -52,9 +52,11 @@ class MentionFinder:
         """
         characters = Characters([paragraph.text for section in sections for paragraph in section.paragraphs])
         owners = np.repeat(np.arange(len(sections)), [len(section.paragraphs) for section in sections])
-        unread = [at for at, owner in enumerate(owners.tolist()) if not only_given or sections[owner].spans is None]
-        texts = [characters.paragraphs[at] for at in unread]
-        names = [span for recognise in recognisers for span in in_batch(characters, unread, recognise(texts))]
+        names: list[Span] = []
+        if recognisers:
+            unread = [at for at, owner in enumerate(owners.tolist()) if not only_given or sections[owner].spans is None]
+            texts = [characters.paragraphs[at] for at in unread]
+            names = [span for recognise in recognisers for span in in_batch(characters, unread, recognise(texts))]
 
         hits, known = self.gazetteer.hits(characters), self.gazetteer.entities
         types = {span[:2]: span.type for span in reversed(names)}

@@ -9,6 +9,7 @@ from dsre.tasks.text.characters import fold
 _LEGAL_FORMS = ("Inc", "Incorporated", "Corp", "Corporation", "Co", "Ltd", "Limited", "LLC", "plc", "GmbH", "AG", "SA")
 LEGAL_FORM = re.compile(rf"(?<!&)(?<!\band),?\s+(?:{'|'.join(_LEGAL_FORMS)}|PLC|S\.A|N\.V)\b\.?")
 _ENDS_IN_LEGAL_FORM = re.compile(f"(?:{LEGAL_FORM.pattern})$")
+words_in = re.compile(r"\w[\w'’-]*").findall
 _POSSESSIVE = re.compile(r"\s?['’]s?$")
 _ARTICLE = re.compile(r"^[Tt]he\s+")
 _QUOTED = re.compile(r'\s["“(][^"”)]+["”)](?=\s)')  # a nickname
@@ -54,7 +55,7 @@ def kb_spellings(name: str) -> Iterator[str]:
 
 def name_words(name: str) -> list[str]:
     """Return the words of a name as it is written, without a nickname or punctuation."""
-    return re.findall(r"\w[\w'’-]*", _QUOTED.sub("", bare(name)))
+    return words_in(_QUOTED.sub("", bare(name)))
 
 
 def surname(words: list[str]) -> str:
@@ -64,7 +65,7 @@ def surname(words: list[str]) -> str:
 
 def shortens_person(short: str, full: str) -> bool:
     """Tell whether `short` is the person's `full` name with some of its words left out or cut to initials."""
-    words, others = (re.findall(r"\w[\w'’-]*", name_key(name)) for name in (short, full))
+    words, others = (words_in(name_key(name)) for name in (short, full))
     if not words or words == others:
         return False
     if len(words) == 1:

@@ -59,6 +59,11 @@ def write_names(names: pl.DataFrame, folder: Path) -> None:
     names.rechunk().write_parquet(folder / NAMES, row_group_size=1_000_000)  # the same bytes on any machine
 
 
+def read_entity_types(names: Path) -> pl.DataFrame:
+    """Return the `id` and `type` from a file of `write_names`. An entity has a row for each of its names."""
+    return pl.read_parquet(names, columns=["id", "type"], glob=False)
+
+
 class Gazetteer:
     """A gazetteer searches a text for all the names of a KB at once."""
 

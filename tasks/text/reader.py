@@ -15,8 +15,10 @@ from dsre.tasks.text.names import Gazetteer
 from dsre.tasks.text.pairs import closest_pairs
 from dsre.tasks.text.recogniser import Recogniser
 from dsre.tasks.text.sections import Section
+from dsre.tasks.text.spans_table import with_spans
 from dsre.tasks.text.tally import Tally
-from dsre_model.schema import NEW, SPAN, VALUE_TYPES
+from dsre.tasks.text.values import is_value_type
+from dsre_model.schema import NEW, SPAN
 
 _CHARACTERS_AT_ONCE = 1_000_000
 _MENTIONS_AT_ONCE = 20_000
@@ -82,7 +84,7 @@ def _count_names(found: Found, paragraphs: int, tally: Tally) -> None:
     tally.read.update(paragraphs=paragraphs, paragraphs_tokenised=tokenised, sentences_tokenised=len(found.sentences))
     tally.drops.count("paragraphs without two names in a sentence", paragraphs - tokenised)
     matched = found.entities[found.spans.filter(pl.col("entity") >= 0)["entity"]]
-    is_value, is_new = pl.col("type").is_in(VALUE_TYPES).fill_null(False), pl.col("id").str.starts_with(NEW)
+    is_value, is_new = is_value_type("type"), pl.col("id").str.starts_with(NEW)
     tally.matched.update(matched.filter(~is_value, ~is_new)["name"].to_list())
     counts = matched.select(spans_of_values=is_value.sum(), spans_of_new_names=is_new.sum()).row(0, named=True)
     tally.read.update({name: count for name, count in counts.items() if count})
@@ -117,9 +119,7 @@ def _usable_spans(found: Found, placed: _Placed, most_tokens: int, most_entities
 def _with_entities(pairs: pl.DataFrame, entities: pl.DataFrame) -> pl.DataFrame:
     for side in ("head", "tail"):
         pairs = pairs.hstack(entities[pairs[f"{side}_entity"]].select(pl.all().name.prefix(f"{side}_")))
-    pairs = pairs.filter(
-        pl.col("head_id") != pl.col("tail_id"), ~pl.col("head_type").is_in(VALUE_TYPES).fill_null(False)
-    )
+    pairs = pairs.filter(pl.col("head_id") != pl.col("tail_id"), ~is_value_type("head_type"))
     return pairs.with_columns(pair_draws(pairs))
 
 
@@ -146,7 +146,7 @@ def _documents(found: Found, sections: Sequence[Section]) -> pl.DataFrame:
         [paragraph.start - each.paragraphs[0].start for each in sections for paragraph in each.paragraphs]
     )
     paragraphs, starts = found.sentences.select("paragraph", "start").to_numpy().T
-    sentences = pl.DataFrame({"section": owners[paragraphs], "at": offsets[paragraphs] + starts})
+    sentences = pl.DataFrame({"row": owners[paragraphs], "at": offsets[paragraphs] + starts})
     spans = found.spans.filter(pl.col("entity") >= 0)
     spans = (
         sentences[spans["sentence"]]
@@ -154,13 +154,9 @@ def _documents(found: Found, sections: Sequence[Section]) -> pl.DataFrame:
         .hstack(found.entities[spans["entity"]])
     )
     spans = spans.with_columns(start=pl.col("at") + pl.col("char_start"), end=pl.col("at") + pl.col("char_end"))
-    documents = documents.with_columns(section=pl.int_range(pl.len()))
-    for lists in (
-        sentences.group_by("section").agg(sentence_starts="at"),
-        spans.group_by("section").agg(spans=pl.struct(SPAN.names)),
-    ):
-        documents = documents.join(lists, on="section", how="left", maintain_order="left")
-    return documents.drop("section").with_columns(pl.col("sentence_starts", "spans").fill_null([]))
+    lists = sentences.group_by("row").agg(sentence_starts="at")
+    documents = documents.with_row_index("row").join(lists, on="row", how="left", maintain_order="left").drop("row")
+    return with_spans(documents.with_columns(pl.col("sentence_starts").fill_null([])), spans.select("row", *SPAN.names))
 
 
 def _text_of(section: Section) -> str:

@@ -1,6 +1,7 @@
 """Count what was read, matched and dropped in a corpus."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,10 +24,14 @@ class Tally:
     def save(self, folder: Path) -> None:
         write_json(folder / _TALLY, vars(self) | {"drops": self.drops.saved()})
 
-    def add_saved(self, folder: Path) -> None:
-        """Add the tally that a stage saved in this folder."""
-        saved: dict[str, Any] = read_json(folder / _TALLY)
-        for reason, drop in saved.pop("drops").items():
-            self.drops.count(reason, drop["count"], drop["examples"])
-        for name, counts in saved.items():
-            getattr(self, name).update(counts)
+    @classmethod
+    def load(cls, folders: Iterable[Path], drops: Drops | None = None) -> "Tally":
+        """Return the sum of the tallies that stages saved in these folders. Their drops are added to `drops`."""
+        tally = cls() if drops is None else cls(drops)
+        for folder in folders:
+            saved: dict[str, Any] = read_json(folder / _TALLY)
+            for reason, drop in saved.pop("drops").items():
+                tally.drops.count(reason, drop["count"], drop["examples"])
+            for name, counts in saved.items():
+                getattr(tally, name).update(counts)
+        return tally

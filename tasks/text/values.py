@@ -7,11 +7,12 @@ from datetime import date
 from decimal import Decimal
 from typing import NamedTuple
 
+import polars as pl
 from babel import Locale, UnknownLocaleError
 from babel.numbers import get_decimal_symbol, get_group_symbol, parse_decimal
 
 from dsre.storage.readers.dates import parse_date
-from dsre_model.schema import DATE, NUMBER
+from dsre_model.schema import DATE, NUMBER, VALUE_TYPES
 
 LONGEST_VALUE = 40  # characters
 _TIME = r"(?:[T ]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d| ?[ap]m)?)?"
@@ -176,3 +177,8 @@ def _any_of(words: Collection[str]) -> str:
 
 def _plain(number: Decimal) -> str:
     return f"{number.normalize() + 0:f}"
+
+
+def is_value_type(column: str) -> pl.Expr:
+    """Tell for each row whether this column has the type of a date or a number. A missing type is neither."""
+    return pl.col(column).is_in(VALUE_TYPES).fill_null(False)

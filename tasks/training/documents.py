@@ -10,12 +10,11 @@ import polars as pl
 from dsre.tasks.data.labels import is_inexact_date
 from dsre.tasks.data.splits import pair_draws
 from dsre.tasks.text.spans_table import rows_of
-from dsre_model.document.labelled import Labelled
+from dsre_model.document.labelled import MOST_OF_A_GROUP, Labelled
 from dsre_model.document.passages import Passages, of_documents
 from dsre_model.schema import PAIR, read_table
 from dsre_model.settings import DocumentSettings
 
-_MOST_OF_A_GROUP = 3  # a document of up to so many passages is trained on whole, and a longer one a passage at a time
 _VALIDATED = 300_000  # pieces
 
 
@@ -34,10 +33,8 @@ def labelled_documents(
     """
     documents = pl.read_parquet(chosen / "documents.parquet", glob=False)
     passages, spans = of_documents(tokenizer, documents.to_arrow()), rows_of(documents, "spans")
-    pairs, facts = (
-        pl.DataFrame(passages.pairs).with_row_index("pair"),
-        pl.DataFrame(read_table(chosen / "facts.parquet")),
-    )
+    pairs = pl.DataFrame(passages.pairs).with_row_index("pair")
+    facts = pl.DataFrame(read_table(chosen / "facts.parquet"))
     facts = facts.with_columns(column=pl.col("relation").replace_strict(relations, range(len(relations))))
 
     def split(table: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -72,11 +69,10 @@ def labelled_documents(
 
 
 def _groups(passages: Passages) -> list[list[int]]:
+    """Return a group for each document that fits in one, and for each passage of a longer document."""
     own = np.split(np.arange(len(passages.documents)), np.flatnonzero(np.diff(passages.documents)) + 1)
     return [
-        group
-        for each in own
-        for group in ([each.tolist()] if len(each) <= _MOST_OF_A_GROUP else each[:, None].tolist())
+        group for each in own for group in ([each.tolist()] if len(each) <= MOST_OF_A_GROUP else each[:, None].tolist())
     ]
 
 
