@@ -47,8 +47,8 @@ def type_number(name: str | None) -> int:
 def of_documents(tokenizer: Any, documents: pa.Table) -> Passages:
     """Cut documents into overlapping windows, leaving out those with no pair.
 
-    `documents` is a table of DOCUMENTS whose spans also have the lists `heads` and `tails`: the numbers of the
-    relations in which their entity may have that role. A pair is two entities that suit one relation.
+    `documents` is a table of DOCUMENTS. Its spans may also have the lists `heads` and `tails`: the numbers of the
+    relations in which their entity may have that role. A pair is then two entities that suit one relation.
     """
     passages, numbers, owners, numbered = [], [], [], dict[tuple[str, str], int]()
     rows = documents.select(["title", "text", "sentence_starts", "spans"]).to_pylist()
@@ -72,10 +72,11 @@ def of_documents(tokenizer: Any, documents: pa.Table) -> Passages:
 
 
 def _fitting_pairs(entities: Sequence[Mapping[str, Any]]) -> np.ndarray:
-    width = 1 + max((max(each["heads"] + each["tails"], default=0) for each in entities), default=0)
+    roles = [(each.get("heads", [0]), each.get("tails", [0])) for each in entities]
+    width = 1 + max((max(as_head + as_tail, default=0) for as_head, as_tail in roles), default=0)
     heads, tails = np.zeros((2, len(entities), width), np.float32)
-    for number, entity in enumerate(entities):
-        heads[number, entity["heads"]] = tails[number, entity["tails"]] = 1
+    for number, (as_head, as_tail) in enumerate(roles):
+        heads[number, as_head] = tails[number, as_tail] = 1
     return np.argwhere((heads @ tails.T > 0) & ~np.eye(len(entities), dtype=bool))
 
 

@@ -11,12 +11,13 @@ from typing import Any
 import msgspec
 
 from dsre.storage.readers.dates import parse_date
+from dsre.storage.readers.docred import docred_text
 from dsre.storage.readers.documents import Document, LinkedSpan, paragraphs_of_lines, paragraphs_of_text
 from dsre.storage.readers.drops import Drops
 from dsre.storage.readers.files import beginning, format_suffix, malformed, numbered_lines
 from dsre.storage.readers.json_rows import json_rows
 from dsre.storage.readers.limits import LONGEST_RECORD, too_long
-from dsre.storage.readers.linked import PUBTATOR_TEXT, docred_text, json_spans, read_pubtator
+from dsre.storage.readers.linked import PUBTATOR_TEXT, json_spans, read_pubtator
 from dsre.storage.readers.nitf import ARCHIVES, read_nitf
 from dsre.storage.readers.tables import Columns, header_key, read_rows, tidy
 from dsre_model.errors import DsreError

@@ -1,11 +1,10 @@
-"""Read documents whose entities are already linked: PubTator, DocRED, and rows of JSON with spans.
+"""Read documents whose entities are already linked: PubTator, and rows of JSON with spans.
 
 Any relations in these files are left unread, since they may be the labels that the user will score against.
 """
 
 import re
 from collections.abc import Iterator, Mapping
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -33,17 +32,6 @@ class _Span(msgspec.Struct):
     type: str | None = None
     label: str | None = None
     name: str | None = None
-
-
-class _DocredMention(msgspec.Struct):
-    sent_id: int
-    pos: tuple[int, int]
-    type: str | None = None
-
-
-class _Docred(msgspec.Struct):
-    sents: list[list[str]]
-    vertexset: list[list[_DocredMention]]
 
 
 def read_pubtator(name: str, path: Path, encoding: str) -> Iterator[Document]:
@@ -95,26 +83,6 @@ def json_spans(fields: Mapping[str, Any], text: str) -> list[LinkedSpan] | None:
                 for each in spans
             ]
     return None
-
-
-def docred_text(fields: Mapping[str, Any]) -> tuple[str, list[LinkedSpan]]:
-    """Return a DocRED document's tokens between spaces, and its spans, each with its entity's longest name."""
-    row = msgspec.convert(fields, _Docred)
-    tokens = [token for sentence in row.sents for token in sentence]
-    firsts = list(accumulate(map(len, row.sents), initial=0))
-    starts, text, spans = list(accumulate((len(token) + 1 for token in tokens), initial=0)), " ".join(tokens), []
-    for mentions in filter(None, row.vertexset):
-        places = []
-        for each in mentions:
-            if not (
-                0 <= each.sent_id < len(row.sents) and 0 <= each.pos[0] < each.pos[1] <= len(row.sents[each.sent_id])
-            ):
-                raise ValueError(f"a mention's pos, {list(each.pos)}, is outside sentence {each.sent_id}")
-            first = firsts[each.sent_id]
-            places.append((starts[first + each.pos[0]], starts[first + each.pos[1]] - 1))
-        name = max((text[start:end] for start, end in places), key=len)
-        spans += [LinkedSpan(start, end, None, mentions[0].type, name) for start, end in places]
-    return text, spans
 
 
 def _spanned(text: str, start: int, end: int) -> str:

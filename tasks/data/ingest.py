@@ -9,11 +9,13 @@ from pathlib import Path
 
 import polars as pl
 
+from dsre.storage.readers.docred import LabelledDocred, is_docred, read_labelled_documents
 from dsre.storage.readers.drops import Drops
 from dsre.storage.readers.labels import read_label_map
 from dsre.storage.readers.mentions import Argument, Row, read_mentions
 from dsre.storage.workspace import read_json
 from dsre.tasks.config.schema import IngestSettings
+from dsre.tasks.data.labelled_documents import TEST_DOCUMENTS, TRAIN_DOCUMENTS, rows_of_document, write_documents
 from dsre.tasks.data.mentions import (
     NO_FACTS,
     Mention,
@@ -56,7 +58,7 @@ def ingest(
 ) -> None:
     """Read labelled train, val and test files into mentions, and report the rows that were dropped.
 
-    `kb` is the output of read_kb.
+    `kb` is the output of read_kb. If all the files hold documents, those are written too.
     """
     listed = read_label_map(relations, encodings["relations"]) if relations else []
     kb_facts, types = NO_FACTS, {}
@@ -72,6 +74,10 @@ def ingest(
         val = None
     files = {"test": test, "val": val, "train": train}
     tables = {split: reader.read(path, split) for split, path in files.items() if path}
+
+    if reader.documents.keys() == tables.keys():
+        write_documents(reader.documents["test"], output / TEST_DOCUMENTS)
+        write_documents([*reader.documents["train"], *reader.documents.get("val", [])], output / TRAIN_DOCUMENTS)
 
     # Recall counts the facts of dropped test rows too.
     dropped_facts = pl.DataFrame(reader.dropped_test_facts, NO_FACTS.schema, orient="row")
@@ -140,6 +146,7 @@ class _RowReader:
         self.language, self.encodings, self.settings, self.types = language, encodings, settings, types
         self.drops = drops
         self.rows: dict[str, int] = {}
+        self.documents: dict[str, list[LabelledDocred]] = {}  # by split
         self.dropped_test_facts: list[tuple[str, str, str]] = []
 
     def read(self, path: Path, split: str) -> pl.DataFrame:
@@ -156,9 +163,17 @@ class _RowReader:
             )
         return pl.concat(tables).with_columns(place=f"{path.name}, " + pl.Series(places))
 
+    def _rows(self, path: Path, split: str) -> Iterator[tuple[str, Row]]:
+        if not is_docred(path, encoding := self.encodings[split]):
+            yield from read_mentions(path, encoding, self.drops)
+            return
+        for place, document in read_labelled_documents(path, encoding):
+            self.documents.setdefault(split, []).append(document)
+            yield from ((place, row) for row in rows_of_document(document))
+
     def _mentions(self, path: Path, split: str, places: list[str]) -> Iterator[Mention]:
         count = 0
-        for place, row in read_mentions(path, self.encodings[split], self.drops):
+        for place, row in self._rows(path, split):
             count += 1
             try:
                 yield self._mention(row, split)

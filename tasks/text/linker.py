@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 
+from dsre.storage.readers.docred import DOCRED_TYPES
 from dsre.storage.readers.documents import LinkedSpan
 from dsre.tasks.config.schema import Reading
 from dsre.tasks.text.characters import Characters
@@ -18,7 +19,6 @@ from dsre.tasks.text.values import ValueReader, apart_from
 from dsre_model.schema import NEW, VALUE_TYPES, Name
 
 _LONGEST_TITLE = 100  # characters
-_DOCRED_TYPES = {"PER": "person", "ORG": "organization", "LOC": "location", "TIME": "date", "NUM": "number"}
 
 
 class Linker:
@@ -99,7 +99,7 @@ class Linker:
     ) -> Span:
         """Return a user's span with its entity: the KB's by id or else by name, a value, or one that the KB lacks."""
         name = " ".join((span.name or "").split())
-        kind = self.reading.ner_types.get(span.type or "") or _DOCRED_TYPES.get(span.type or "", span.type)
+        kind = self.reading.ner_types.get(span.type or "") or DOCRED_TYPES.get(span.type or "", span.type)
         if span.id:
             listed = next(filter(None, map(by_id.get, _id_forms(span.id))), None)
             known = Known(*listed) if listed else Known(span.id, "", kind)
