@@ -12,12 +12,13 @@ import pyarrow as pa
 from dsre_model.baselines.settings import BaselineSettings
 from dsre_model.description import TRANSFORMER, Description
 from dsre_model.document.labelled import Labelled
+from dsre_model.document.passages import Passages, of_documents
 from dsre_model.errors import model_file
 from dsre_model.evaluation.calibration import Calibration, estimate_coverage
-from dsre_model.evaluation.metrics import UNRANKED, Curve, correct_candidates, facts_of
+from dsre_model.evaluation.metrics import UNRANKED, Curve, correct_candidates, facts_of, pair_rows
 from dsre_model.features.bags import bag_sizes, reverse_rows, reversed_bags
 from dsre_model.features.lists import offsets_of
-from dsre_model.features.words import FIRST_WORD, WordFeaturiser
+from dsre_model.features.words import FIRST_WORD, PieceFeaturiser, WordFeaturiser
 from dsre_model.parts import copy_files
 from dsre_model.progress import Progress
 from dsre_model.schema import PAIR, PREDICTIONS
@@ -126,7 +127,7 @@ class Model:
             validate()
         if correct.any():
             self.calibration = Calibration.fit(np.where(is_judged, scores, UNRANKED), correct, facts)
-            if documents:  # bags have no unknown pairs, so their coverage is 1
+            if documents:
                 coverage = estimate_coverage(scores[is_candidate], is_judged[is_candidate], facts)
                 self.calibration = replace(self.calibration, coverage=coverage)
         return history
@@ -143,12 +144,25 @@ class Model:
     def score_bags(self, bags: pa.Table) -> np.ndarray:
         """Return the scores of bags from the featuriser, as (bags, relations)."""
         scores = self.learner.score_bags(bags)
-        if columns := self.symmetric_columns:
+        if len(bags) and (columns := self.symmetric_columns):
             rows = reverse_rows(bags)
             reverses = scores[rows]
             if (lacking := rows < 0).any():
                 reverses[lacking] = self.learner.score_bags(reversed_bags(bags.filter(lacking)))
             scores[:, columns] = (scores[:, columns] + reverses[:, columns]) / 2
+        return scores
+
+    def passages(self, documents: pa.Table) -> Passages:
+        """Return the windows in which `dsre-doc` reads a table of DOCUMENTS."""
+        return of_documents(cast(PieceFeaturiser, self.featuriser).splitter, documents)
+
+    def score_documents(self, documents: pa.Table, bags: pa.Table) -> np.ndarray:
+        """Return `dsre-doc`'s scores of the bags' pairs in a table of DOCUMENTS, or else in the bags' own sentences."""
+        passages = self.passages(documents)
+        rows, scores = pair_rows(passages.pairs, bags), np.zeros((len(bags), len(self.relations)), np.float32)
+        scores[rows >= 0] = cast("DocumentLearner", self.learner).score_pairs(passages)[rows[rows >= 0]]
+        if (are_far_apart := rows < 0).any():
+            scores[are_far_apart] = self.score_bags(bags.filter(are_far_apart))
         return scores
 
     def confidences(self, scores: np.ndarray) -> np.ndarray:

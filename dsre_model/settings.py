@@ -2,8 +2,8 @@
 
 import math
 import re
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, Self
 
 ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -184,6 +184,7 @@ class DocumentSettings(Settings):
     min_steps: int = 200
     max_steps: int = 900  # on 900 abstracts, twice as many learnt the KB by heart and did worse
     epochs: int = 3  # the steps are divided among them, and each ends with a validation
+    refit: float = 0.3  # of those steps, taken once more with the test split's facts too, for the model that extracts
     device: Device = "auto"
 
     @property
@@ -194,9 +195,14 @@ class DocumentSettings(Settings):
     def pretrained(self) -> str | None:
         return self.transformer
 
+    def for_refit(self) -> Self:
+        """Return the settings of the shorter training that follows the evaluated one."""
+        budget = {name: math.ceil(self.refit * getattr(self, name)) for name in ("passes", "min_steps", "max_steps")}
+        return replace(self, **budget, epochs=1)
+
     def __post_init__(self) -> None:
         self._above_zero("transformer_rate", "adamw_rate", "passes", "max_steps", "epochs")
-        self._zero_or_more("unknown_weight", "min_steps")
+        self._zero_or_more("unknown_weight", "min_steps", "refit")
         require(0 <= self.dropout < 1, "dropout must be 0 or more, and below 1")
         require(0 <= self.seed < 2**32, "seed must be between 0 and 4294967295")
 

@@ -36,7 +36,10 @@ def annotation(command: str, options: AnnotateOptions) -> dict[str, Any]:
     with in_prefect(options.workspace, command, path) as steps:
         config_file = steps.config_or_demo(path)
         config = with_dataset(load_config(config_file), download_dataset)
-        with recording(steps, config) as record, model_folder(options.model, steps, options.trust_code) as model:
+        with (
+            recording(steps, config) as record,
+            model_folder(options.model, steps, options.trust_code, evaluated=True) as model,
+        ):
             check_destination(target, _FORMATS, [*named_inputs(config_file), *config.data.files, model])
             calibration_of(model, options.trust_code)
             mentions = steps.mentions(config).folder / "mentions.parquet"

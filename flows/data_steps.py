@@ -149,8 +149,11 @@ class Steps(Runner):
             folders = {label: merged_shard(merged.folder, folder) for label, folder in folders.items()}
         return Shards(folders_of(split_files), folders, outputs)
 
-    def documents(self, config: Config, mentions: Mentions, left_out_share: float) -> Output:
-        """Choose the documents for a model that reads passages. For that, every sentence of the corpus is read."""
+    def documents(self, config: Config, mentions: Mentions, evaluated: Path | None = None) -> Output:
+        """Choose the documents for a model that reads passages. For that, every sentence of the corpus is read.
+
+        With the documents that were chosen for the `evaluated` model, choose those of its refit, with test's facts.
+        """
         assert mentions.part and mentions.gazetteer, "only aligned data has documents"
         shards = self.shards(config, mentions.gazetteer, mentions.reading, mentions.tagger, prefilter=False)
         return self.run(
@@ -158,9 +161,10 @@ class Steps(Runner):
                 shards=shards.folders,
                 kb=mentions.part.folder,
                 gazetteer=mentions.gazetteer.folder,
-                relations=mentions.folder / "relations.json",
+                relations=(evaluated or mentions.folder) / "relations.json",
+                adds_relations=not evaluated,
                 relation_types=mentions.folder / RELATION_TYPES,
-                left_out_share=left_out_share,
+                left_out_share=0 if evaluated else config.align.test_share,
                 before=config.align.split_date.isoformat() if config.align.split_date else None,
             )
         )

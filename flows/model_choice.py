@@ -36,7 +36,8 @@ class _Trained:
 
     @cached_property
     def val_auc(self) -> float:
-        return read_json(self.folder / HISTORY)["metrics"]["best_val_auc"] or 0
+        metrics = read_json(self.folder / HISTORY)["metrics"]
+        return metrics.get("refit_val_auc", metrics["best_val_auc"]) or 0
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -54,15 +55,20 @@ class _Trained:
 
 
 @contextmanager
-def model_folder(model: str | None, steps: Steps, trust_code: bool) -> Iterator[Path]:
-    """Give the folder for a path, an MLflow URI or a variant's name, or with none of them that of the best model."""
+def model_folder(model: str | None, steps: Steps, trust_code: bool, evaluated: bool = False) -> Iterator[Path]:
+    """Give the folder for a path, an MLflow URI or a variant's name, or with none of them that of the best model.
+
+    With `evaluated`, a refit gives way to the model that it started from, which never saw a test fact.
+    """
     workspace = steps.workspace
     if model and is_uri(model):
         with fetched(model, workspace, into=workspace.root) as folder:
             yield folder
         return
     folder = (
-        _best(model, steps, trust_code) if not model or is_model_name(model) else Path(model).expanduser().resolve()
+        _best(model, steps, trust_code, evaluated)
+        if not model or is_model_name(model)
+        else Path(model).expanduser().resolve()
     )
     if folder.is_relative_to(outputs := workspace.root / "outputs"):
         steps.journal.note(outputs=[folder.parent.relative_to(outputs).as_posix()])
@@ -74,9 +80,9 @@ def shown(model: str | None, folder: Path) -> str:
     return model if model and is_uri(model) else str(folder)
 
 
-def _best(variant: str | None, steps: Steps, trust_code: bool) -> Path:
+def _best(variant: str | None, steps: Steps, trust_code: bool, evaluated: bool) -> Path:
     """Return the project's model that does best on the validation split of the latest data."""
-    trained = _trainings(steps.project)
+    trained = _trainings(steps.project, evaluated)
     if not (named := [each for each in trained if not variant or each.variant == hyphenated(variant)]):
         raise _no_model(steps.project, variant, trained)
     latest = [each for each in reversed(named) if each.data == named[-1].data]
@@ -114,7 +120,7 @@ def _best_on_documents(
     return max(aucs.items(), key=lambda each: each[1])
 
 
-def _trainings(project: Project) -> list[_Trained]:
+def _trainings(project: Project, evaluated: bool) -> list[_Trained]:
     """Return those whose models are still there, the oldest first."""
     workspace, found = project.workspace, []
     for noted in notes_of(project):
@@ -122,7 +128,7 @@ def _trainings(project: Project) -> list[_Trained]:
         read = (workspace.output_folder(stage, key) for stage, key in outputs if stage in ("align", "ingest"))
         mentions = next((folder / "mentions.parquet" for folder in read), None)
         for model in noted.get("model", []):
-            folder = workspace.output_folder("train", model["key"])
+            folder = workspace.output_folder("train", (evaluated and model.get("evaluated")) or model["key"])
             if (folder / HISTORY).is_file() and (folder / "model" / "model.json").is_file():
                 found.append(_Trained(folder, model["variant"], model["mentions"], mentions, model.get("hold_out")))
     return found

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from dsre.flows.data_steps import Mentions, Steps
 from dsre.flows.execution.workers import has_gpu
@@ -14,11 +15,14 @@ from dsre.flows.tracking.record import Record
 from dsre.storage.workspace import read_json
 from dsre.tasks.cache_key import key_of
 from dsre.tasks.config.trainings import Training
+from dsre.tasks.data.labelled_documents import TEST_DOCUMENTS, TRAIN_DOCUMENTS
 from dsre.tasks.data.relation_types import RELATION_TYPES
+from dsre.tasks.data.unknown_pairs import UNKNOWN
 from dsre.tasks.evaluation.evaluate import evaluate
 from dsre.tasks.evaluation.score import score_predictions
 from dsre.tasks.stage import Job, KeyedJob, Output
 from dsre.tasks.text.names import NAMES
+from dsre.tasks.training.refit import refit
 from dsre.tasks.training.train import Documents, train
 from dsre_model.errors import DownloadError
 from dsre_model.parts import own_files
@@ -57,6 +61,7 @@ class Sweep:
             if each.vocabulary in inputs
         )
         done: dict[tuple[str, str], Path] = {}
+        to_evaluate: dict[str, Output] = {}
         with ModelRuns(self.record, trainings) as runs:
             for label, training in trainings.items():
                 if training.vocabulary in unfetched:
@@ -74,14 +79,20 @@ class Sweep:
                         self.failures[label] = outcome
                         runs.failed(label, outcome)
                         continue
-                    done[job.stage.name, label] = outcome.folder
+                    done.setdefault((job.stage.name, label), outcome.folder)
                     if job.stage is evaluate:
                         runs.evaluated(label, outcome)
                         continue
-                    self._note(training, outcome)
-                    runs.trained(label, outcome, is_last=not self.plan.evaluates)
+                    held_out = to_evaluate.setdefault(label, outcome)
+                    if job.stage is train and (further := self._refit(training, outcome)):
+                        jobs.append(further.labelled(label))
+                        continue
+                    self._note(training, outcome, held_out)
+                    runs.trained(label, outcome, held_out, is_last=not self.plan.evaluates)
                     if self.plan.evaluates:
-                        jobs.append(self._evaluation(training, outcome, inputs[training.vocabulary][0]).labelled(label))
+                        jobs.append(
+                            self._evaluation(training, held_out, inputs[training.vocabulary][0]).labelled(label)
+                        )
             for label, training in trainings.items():  # in the plan's order, whichever finished first
                 for stage, folders in ((train, self.trained), (evaluate, self.evaluated)):
                     if (stage.name, label) in done:
@@ -103,6 +114,7 @@ class Sweep:
 
     def _training(self, training: Training, bags: Output, pretrained: Path | None) -> Job:
         documents = self._documents if self._reads_documents(training) else None
+        unknown = self.mentions.folder / UNKNOWN
         return train.job(
             train_bags=bags.folder / "bags" / "train.parquet",
             val_bags=bags.folder / "bags" / "val.parquet",
@@ -118,7 +130,8 @@ class Sweep:
             settings=training.settings,
             own_files=own_files(training.settings),
             fold=training.fold,
-            documents=documents,
+            documents=documents or self._labelled_documents(training, TRAIN_DOCUMENTS),
+            unknown=unknown if unknown.exists() and not (documents or training.fold) else None,
         )
 
     def _reads_documents(self, training: Training) -> bool:
@@ -126,11 +139,27 @@ class Sweep:
             isinstance(training.settings, DocumentSettings) and bool(self.plan.config.data.corpus) and not training.fold
         )
 
+    def _labelled_documents(self, training: Training, name: str) -> Path | None:
+        """Return this file of ingest's, if it wrote one and the model can read it."""
+        path = self.mentions.folder / name
+        return path if isinstance(training.settings, DocumentSettings) and path.exists() else None
+
     @cached_property
     def _documents(self) -> Documents:
         test, val = (self.plan.config.align.test_share, self.plan.config.align.val_share)
-        chosen = self.steps.documents(self.plan.config, self.mentions, test).folder
+        chosen = self.steps.documents(self.plan.config, self.mentions).folder
         return Documents(chosen=chosen, val=(test, test + val), left_out=test)
+
+    def _refit(self, training: Training, trained: Output) -> Job | None:
+        """Return the job that makes the model for extraction, if that is not the evaluated one."""
+        if not (self._reads_documents(training) and cast(DocumentSettings, training.settings).refit):
+            return None
+        return refit.job(trained=trained.folder, documents=self._all_documents, device=training.settings.wanted_device)
+
+    @cached_property
+    def _all_documents(self) -> Documents:
+        chosen = self.steps.documents(self.plan.config, self.mentions, self._documents["chosen"]).folder
+        return Documents(chosen=chosen, val=self._documents["val"], left_out=0)
 
     def _evaluation(self, training: Training, trained: Output, bags: Output) -> Job:
         return evaluate.job(
@@ -140,6 +169,7 @@ class Sweep:
             test_facts=self.mentions.folder / "test_facts.parquet",
             train_mentions=self._train_mentions,
             device=training.settings.wanted_device,
+            documents=self._labelled_documents(training, TEST_DOCUMENTS),
         )
 
     def _scoring(self, predictions: Path) -> Job:
@@ -152,7 +182,7 @@ class Sweep:
             train_mentions=self._train_mentions,
         )
 
-    def _note(self, training: Training, output: Output) -> None:
+    def _note(self, training: Training, output: Output, evaluated: Output) -> None:
         """Note the model in the journal, where `dsre extract` looks for the best one."""
         if training.fold:
             return
@@ -161,6 +191,7 @@ class Sweep:
         hold_out = [align.test_share, align.val_share, str(align.split_date), ingest.val_share, ingest.protocol]
         model = {
             "key": output.folder.name,
+            "evaluated": evaluated.folder.name,
             "variant": training.variant,
             "mentions": manifest["files"]["mentions.parquet"],
         }

@@ -82,10 +82,7 @@ class DocumentLearner:
         for at, numbers in enumerate(passages.numbers):
             groups[keys[numbers[0]]].append(at)
         labels = correct_candidates(bags, self.relations, facts_of(bags))
-        weights = np.where(
-            bags["relations"].is_null().to_numpy()[:, None], self.settings.unknown_weight, np.ones_like(labels)
-        )
-        return Labelled(passages, labels, weights.astype(np.float32), list(groups.values()))
+        return Labelled(passages, labels, np.ones(labels.shape, np.float32), list(groups.values()))
 
     def _steps(self, labelled: Labelled) -> list[list[int]]:
         """Return the passages of every step. They follow from the seed alone, so that a training can be resumed."""

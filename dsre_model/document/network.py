@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dsre_model.devices import fast_precision
-from dsre_model.document.passages import END, ENTITY, SENTENCE, START, TYPE, TYPES, Passage
+from dsre_model.document.passages import END, ENTITY, LONGEST, SENTENCE, START, TYPE, TYPES, Passage
 from dsre_model.encoders.transformer import PretrainedEncoder
+from dsre_model.errors import DsreError
 from dsre_model.settings import DocumentSettings
 
 _SIZE = 256
@@ -40,6 +41,11 @@ class Network(nn.Module):
         super().__init__()
         self.settings, self.encoder = settings, PretrainedEncoder(settings.transformer)
         model = self.encoder.model
+        if (longest := getattr(model.config, "max_position_embeddings", LONGEST + 2)) < LONGEST + 2:
+            raise DsreError(
+                f"This transformer reads {longest} pieces at once, and a passage of dsre-doc has up to {LONGEST + 2}.\n"
+                "Give another one."
+            )
         width = model.config.hidden_size
         self.marks = nn.Parameter(torch.zeros(1 + TYPES, model.get_input_embeddings().embedding_dim))
         self.from_spans = nn.Linear(2 * width, 4 * _SIZE)  # for the head and the tail, to add and to multiply

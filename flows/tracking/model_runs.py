@@ -59,10 +59,15 @@ class ModelRuns:
             self._run(label)
             self.followed[label] = output.with_suffix(".partial") / HISTORY
 
-    def trained(self, label: str, output: Output, is_last: bool) -> None:
-        """Log the rest of the training and its model. `is_last` tells that no evaluation follows."""
+    def trained(self, label: str, output: Output, evaluated: Output, is_last: bool) -> None:
+        """Log the rest of the training and its model. `is_last` tells that no evaluation follows.
+
+        If the model is a refit, `evaluated` has the one that it started from, which never saw a test fact.
+        """
         history, folder = read_json(output.folder / HISTORY), output.folder / "model"
         self.results[label].update(history["metrics"], cached=output.cached, model=str(folder))
+        if evaluated is not output:
+            self.results[label]["evaluated_model"] = str(evaluated.folder / "model")
         with self._logging():
             self.followed.pop(label, None)
             run = self._run(label)

@@ -21,6 +21,7 @@ from dsre.tasks.data.shards import spellings_of, tables_in
 from dsre.tasks.data.signatures import learn_types
 from dsre.tasks.data.spill import Spill
 from dsre.tasks.data.splits import is_in_train, split_of
+from dsre.tasks.data.unknown_pairs import UnknownSample
 from dsre.tasks.stage import stage
 from dsre.tasks.text.names import NAMES, read_entity_types
 from dsre.tasks.text.tally import Tally
@@ -63,12 +64,14 @@ def align(
     labeller.types.save(output)
     with TemporaryFile(dir=output) as file:
         spill, related = Spill(file, tally.read["mentions_found"]), 0
+        unknown = UnknownSample(settings.test_share, settings.val_share)
         for mentions in _mentions_of_shards(shards):
-            mentions = labeller.labelled(mentions, drops)
+            unknown.add(mentions := labeller.labelled(mentions, drops))
             related += mentions["relations"].count()
             spill.add(_split(mentions, settings, drops))
         if not related:
             raise _nothing_matches(kb, tally, settings)
+        unknown.save(output)
         report = {
             "read": kb_report["read"] | tally.read,
             "values_with_a_comma_read_as_one_name": kb_report["commas"],

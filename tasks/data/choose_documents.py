@@ -30,11 +30,12 @@ def choose_documents(
     relation_types: Path,
     left_out_share: float,
     before: str | None,
+    adds_relations: bool = True,
 ) -> None:
     """Write the chosen documents, with the roles that each span may have, the relations, and their entities' facts.
 
     The pairs whose draw is below `left_out_share` have no say in the choice, and their facts are not written. With
-    `before`, only earlier documents count.
+    `before`, only earlier documents count. With `adds_relations`, those that no sentence states join `relations`.
     """
     types = RelationTypes.load(relation_types.parent)
     facts = types.both_ways(kb_facts(kb, gazetteer)).filter(is_in_train(left_out_share))
@@ -45,8 +46,7 @@ def choose_documents(
             pl.col("spans").list.len() > 1, pl.col("date") < date.fromisoformat(before) if before else True
         )
         chosen = _within_budget(pl.concat([chosen, _ranked(documents, facts)]))
-    # A relation that no sentence states is new to the other models.
-    names = sorted({*read_json(relations), *_facts_in(chosen, facts)["relation"]})
+    names = sorted({*read_json(relations), *(_facts_in(chosen, facts)["relation"] if adds_relations else ())})
     write_json(output / "relations.json", names)
     entities = read_entity_types(gazetteer / NAMES)
     documents = types.with_roles(chosen.select(DOCUMENTS.names), entities, names)

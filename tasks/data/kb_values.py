@@ -59,7 +59,8 @@ def find_values(
         .agg(share=pl.col("kind").is_not_null().mean(), dates=(pl.col("kind") == DATE).mean())
     )
     learnt = {name: DATE if dates > 0.5 else NUMBER for name, share, dates in seeds.iter_rows() if share > 0.5}
-    by_relation = pl.col("relation").replace_strict(learnt | dict(stated), default=None, return_dtype=pl.String)
+    learnt |= {name: stated[typed] for name in relations for typed in stated if typed.casefold() == name.casefold()}
+    by_relation = pl.col("relation").replace_strict(learnt, default=None, return_dtype=pl.String)
     values = tails.drop_nulls("kind").with_columns(type=pl.coalesce("typed", by_relation)).drop_nulls("type")
     for error in values["error"].drop_nulls().sort().head(1):
         raise DsreError(

@@ -29,16 +29,17 @@ def evaluate(
     test_facts: Path,
     train_mentions: Mapping[str, int],
     device: str,
+    documents: Path | None = None,
 ) -> None:
     """Score the test pairs with a model, and measure how well it ranks the held-out facts.
 
     `train_mentions` has each relation's count, which tells the rare ones. Any code in `model` is trusted, since the
-    config named it.
+    config named it. With test's `documents`, the model reads those in place of the bags' sentences.
     """
     loaded, bags = Model.load(model, device, trust_code=True), read_table(test_bags)
-    scores = loaded.score_bags(bags)
+    scores = loaded.score_documents(read_table(documents), bags) if documents else loaded.score_bags(bags)
     write_table(loaded.predictions(bags, scores), PREDICTIONS, output / "predictions.parquet")
-    multi_sentence = bags.filter(has_several_mentions(bags))
+    multi_sentence = bags.filter(has_several_mentions(bags) & (not documents))
     samples = {
         name: draw_mentions(multi_sentence, n, np.random.default_rng(_SAMPLE_SEED)) for name, n in SAMPLE_SIZES.items()
     }

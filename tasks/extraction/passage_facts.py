@@ -8,9 +8,8 @@ import polars as pl
 
 from dsre.tasks.data.relation_types import SIDES, RelationTypes
 from dsre.tasks.extraction.evidence import NO_CANDIDATES
-from dsre_model.document.passages import SOURCE, of_documents
+from dsre_model.document.passages import SOURCE
 from dsre_model.evaluation.calibration import Calibration
-from dsre_model.features.words import PieceFeaturiser
 from dsre_model.model import Model
 from dsre_model.schema import FACTS
 
@@ -40,7 +39,7 @@ def statements(
     The number of pairs that were scored is returned too.
     """
     documents = types.with_roles(documents, entities, model.relations)
-    passages = of_documents(cast(PieceFeaturiser, model.featuriser).splitter, documents.to_arrow())
+    passages = model.passages(documents.to_arrow())
     learner, rows, listed = cast("DocumentLearner", model.learner), [], documents.to_dicts()
     for at, scored in learner.score_passages(passages.passages, model.symmetric_columns, label):
         document, sources = listed[passages.documents[at]], passages.passages[at].spans[:, SOURCE]

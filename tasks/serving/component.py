@@ -48,9 +48,11 @@ class RelationFinder:
         ner_types: dict[str, str] | None,
         trust_code: bool,
     ) -> None:
+        from dsre.tasks.config.schema import NER_TYPES  # which a model before format 4 did not save
+
         self.arguments, self.process = (model, min_confidence, workspace, ner_types, trust_code), os.getpid()
         self.extractor = load(model, workspace=workspace, trust_code=trust_code)
-        self.min_confidence, self.ner_types = min_confidence, ner_types or self.extractor.reading.ner_types
+        self.min_confidence, self.ner_types = min_confidence, ner_types or self.extractor.reading.ner_types or NER_TYPES
         self.has_warned = False
         Doc.set_extension("relations", default=None, force=True)
 

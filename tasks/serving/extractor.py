@@ -66,7 +66,8 @@ class Extractor:
         if ner:
             self.reading = with_pipeline(self.reading, recognisers([fspath(ner)], Path())[0])
         # The tagger is loaded now, since a fetched model's folder does not last.
-        self.taggers = load_recognisers(None, self.reading, folder / TAGGER if LEARN in self.reading.ner else None)
+        tagger = folder / TAGGER if LEARN in self.reading.ner else None
+        self.taggers = load_recognisers(None, self.reading, tagger, device)
 
     @cached_property
     def reader(self) -> MentionReader:

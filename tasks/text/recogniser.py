@@ -20,11 +20,13 @@ _NATIONALITY_ENDINGS = ("an", "ese", "ish", "ch", "ic", "i", "ist", "im", "at", 
 _CAPITALISE_NOUNS = ("de", "lb")
 
 
-def load_recognisers(pipeline: Path | None, reading: Reading, tagger: Path | None) -> list[Recogniser]:
+def load_recognisers(
+    pipeline: Path | None, reading: Reading, tagger: Path | None, device: str = "auto"
+) -> list[Recogniser]:
     """Return the recognisers in these folders, for the language and the `ner_types` of `reading`."""
     recognisers: list[Recogniser] = []
     if tagger:  # first, since it imports torch, which spaCy would otherwise be loaded without
-        find, stop_words = _tagger(tagger, str(folder_digests(tagger))).find, _stop_words(reading.language)
+        find, stop_words = _tagger(tagger, str(folder_digests(tagger)), device).find, _stop_words(reading.language)
         recognisers.append(
             lambda texts: [_without_stop_words(*each, stop_words) for each in zip(texts, find(texts), strict=True)]
         )
@@ -73,10 +75,10 @@ def _stop_words(language: str) -> set[str]:
 
 
 @lru_cache(maxsize=1)
-def _tagger(folder: Path, digests: str) -> Any:
+def _tagger(folder: Path, digests: str, device: str) -> Any:
     from dsre_model.tagger.network import Tagger
 
-    return Tagger.load(folder)
+    return Tagger.load(folder, device)
 
 
 @lru_cache(maxsize=1)

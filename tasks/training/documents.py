@@ -1,38 +1,34 @@
-"""Label the pairs of a corpus's passages with the KB's facts, for a model that reads whole documents."""
+"""Label the pairs of passages, from a KB or from labelled files, for a model that reads whole documents."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from dsre.tasks.data.labels import is_inexact_date
 from dsre.tasks.data.splits import pair_draws
 from dsre.tasks.text.spans_table import rows_of
 from dsre_model.document.labelled import MOST_OF_A_GROUP, Labelled
-from dsre_model.document.passages import Passages, of_documents
+from dsre_model.document.passages import Passages
+from dsre_model.evaluation.metrics import correct_candidates, facts_of, pair_rows
+from dsre_model.model import Model
 from dsre_model.schema import PAIR, read_table
 from dsre_model.settings import DocumentSettings
 
 _VALIDATED = 300_000  # pieces
 
 
-def labelled_documents(
-    chosen: Path,
-    tokenizer: Any,
-    relations: list[str],
-    val: tuple[float, float],
-    left_out: float,
-    settings: DocumentSettings,
-) -> tuple[Labelled, Labelled]:
+def labelled_by_kb(chosen: Path, model: Model, val: tuple[float, float], left_out: float) -> tuple[Labelled, Labelled]:
     """Return the passages to train on and those to validate on, from an output of choose_documents.
 
     The pairs whose draw is in the range `val` validate, and those below `left_out` count for nothing. Neither kind is
     in the loss. An unlabelled candidate weighs less there, unless the KB has another tail for its head.
     """
     documents = pl.read_parquet(chosen / "documents.parquet", glob=False)
-    passages, spans = of_documents(tokenizer, documents.to_arrow()), rows_of(documents, "spans")
+    passages, spans, relations = model.passages(documents.to_arrow()), rows_of(documents, "spans"), model.relations
     pairs = pl.DataFrame(passages.pairs).with_row_index("pair")
     facts = pl.DataFrame(read_table(chosen / "facts.parquet"))
     facts = facts.with_columns(column=pl.col("relation").replace_strict(relations, range(len(relations))))
@@ -61,11 +57,32 @@ def labelled_documents(
     is_new = pairs.select(pl.any_horizontal(pl.col(PAIR).is_in(spans.filter("is_new")["id"].implode()))).to_numpy()
     trains, validates = (each[:, None] for each in split(pairs))
 
-    weights = np.where(labels | has_other_tail, np.float32(1), np.float32(settings.unknown_weight)) * (counts & trains)
-    train = Labelled(passages, labels & trains, weights, _groups(passages))
+    train = _training(passages, labels, has_other_tail, counts & trains, model.learner.settings)
     return train, _validation(
         Labelled(passages, labels, validates & counts, is_unknown=is_new & ~labels & ~has_other_tail)
     )
+
+
+def labelled_by_bags(documents: Path, model: Model, bags: tuple[pa.Table, pa.Table]) -> tuple[Labelled, Labelled]:
+    """Return the passages to train on and those to validate on, with the pairs and labels of train's and val's bags."""
+    passages, relations = model.passages(read_table(documents)), model.relations
+    labels, val_labels = (correct_candidates(passages.pairs, relations, facts_of(each)) for each in bags)
+    trains, validates = (np.broadcast_to(pair_rows(each, passages.pairs)[:, None] >= 0, labels.shape) for each in bags)
+    heads = passages.pairs["head_id"].combine_chunks().dictionary_encode().indices.to_numpy()
+    has_tail, (rows, columns) = np.zeros((heads.max(initial=0) + 1, len(relations)), bool), labels.nonzero()
+    has_tail[heads[rows], columns] = True
+    train = _training(passages, labels, has_tail[heads], trains, model.learner.settings)
+    return train, _validation(Labelled(passages, val_labels, validates))
+
+
+def _training(
+    passages: Passages, labels: np.ndarray, has_other_tail: np.ndarray, counts: np.ndarray, settings: DocumentSettings
+) -> Labelled:
+    """Weigh the candidates that count, and leave out the groups of passages that have none."""
+    weights = np.where(labels | has_other_tail, np.float32(1), np.float32(settings.unknown_weight)) * counts
+    is_used = counts.sum(axis=1) > 0
+    groups = [group for group in _groups(passages) if any(is_used[passages.numbers[at]].any() for at in group)]
+    return Labelled(passages, labels & counts, weights, groups)
 
 
 def _groups(passages: Passages) -> list[list[int]]:

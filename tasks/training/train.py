@@ -21,10 +21,11 @@ from dsre.tasks.data.relation_types import RelationTypes
 from dsre.tasks.data.splits import pair_draws
 from dsre.tasks.stage import checkpoint_of, stage
 from dsre.tasks.text.saved_reading import TAGGER, save_reading
-from dsre.tasks.training.documents import judged_pairs, labelled_documents
+from dsre.tasks.training.coverage import coverage_of
+from dsre.tasks.training.documents import judged_pairs, labelled_by_bags, labelled_by_kb
 from dsre_model.document.labelled import Labelled
 from dsre_model.errors import DsreError
-from dsre_model.features.words import PieceFeaturiser, WordFeaturiser
+from dsre_model.features.words import WordFeaturiser
 from dsre_model.model import Model
 from dsre_model.progress import current_work
 from dsre_model.schema import PAIR, read_table
@@ -60,21 +61,28 @@ def train(
     settings: Settings,
     own_files: Mapping[str, Path],  # those that the settings name, so that their content is in the key
     fold: tuple[int, int] | None,
-    documents: Documents | None = None,
+    documents: Documents | Path | None = None,
+    unknown: Path | None = None,
 ) -> None:
     """Train one model on the training bags, and save it with the history of its epochs.
 
     With `fold`, that part of train validates in place of val. `pretrained` is the output of fetch_transformer, and
-    `tagger` that of learn_tagger. With `documents`, the model learns from those in place of the bags.
+    `tagger` that of learn_tagger. With `documents`, the model reads those in place of the bags' sentences. They are a
+    corpus's, or a file of the labelled documents that the bags came from. `unknown` is align's sample of new names'
+    pairs, by which the confidences are corrected.
     """
     bags = _split_at_fold(read_table(train_bags), *fold) if fold else (read_table(train_bags), read_table(val_bags))
-    device = _device(settings)
+    device = device_of(settings.wanted_device)
     if pretrained:
         settings = replace(cast(NetworkSettings, settings), transformer=str(pretrained))
-    with _gpu_lock(device):
+    with gpu_lock(device):
         model = Model.untrained(WordFeaturiser.load(vocabulary), np.load(embeddings), read_json(relations), settings)
         model.symmetric = RelationTypes.load(relation_types.parent).symmetric if relation_types else []
-        labelled = documents and _labelled(documents, model, output)
+        labelled = None
+        if isinstance(documents, Path):
+            labelled = labelled_by_bags(documents, model, bags)
+        elif documents:
+            labelled = labelled_corpus(documents, model, output)
         history = model.fit(
             *bags,
             label=current_work(),
@@ -83,6 +91,8 @@ def train(
             on_epoch=lambda so_far: replace_json(output / HISTORY, asdict(so_far)),
             documents=labelled,
         )
+        if unknown and model.calibration:
+            model.calibration = replace(model.calibration, coverage=coverage_of(model, bags[1], unknown))
         model.save(output / "model")
     # With these, the folder is all that it takes to read raw text.
     for file in filter(None, [names, relation_types]):
@@ -101,15 +111,12 @@ def train(
     write_json(output / HISTORY, {"device": device, "metrics": metrics, "epochs": epochs})
 
 
-def _labelled(documents: Documents, model: Model, output: Path) -> tuple[Labelled, Labelled]:
+def labelled_corpus(documents: Documents, model: Model, output: Path) -> tuple[Labelled, Labelled]:
     """Return the passages to train and to validate on, and write the latter's pairs for other models to be tried on."""
-    tokenizer, relations = cast(PieceFeaturiser, model.featuriser).splitter, list(model.relations)
-    train, val = labelled_documents(
-        documents["chosen"], tokenizer, relations, documents["val"], documents["left_out"], model.learner.settings
-    )
+    train, val = labelled_by_kb(documents["chosen"], model, documents["val"], documents["left_out"])
     if not train.labels.any():
         raise DsreError("No document has both entities of a training fact.\nBring more text, or more known facts.")
-    judged_pairs(val, relations).write_parquet(output / VALIDATED)
+    judged_pairs(val, list(model.relations)).write_parquet(output / VALIDATED)
     return train, val
 
 
@@ -121,15 +128,16 @@ def _split_at_fold(bags: pa.Table, number: int, parts: int) -> tuple[pa.Table, p
     return bags.filter(~validates), bags.filter(validates)
 
 
-def _device(settings: Settings) -> str:
-    if settings.wanted_device == "cpu":  # a baseline needs no torch
+def device_of(wanted: str) -> str:
+    """Return "cpu" or "cuda" for a `device` setting."""
+    if wanted == "cpu":  # a baseline needs no torch
         return "cpu"
     from dsre_model.devices import choose_device
 
-    return choose_device(settings.wanted_device).type
+    return choose_device(wanted).type
 
 
-def _gpu_lock(device: str) -> AbstractContextManager[object]:
+def gpu_lock(device: str) -> AbstractContextManager[object]:
     """Return a lock that gives the GPU to one of this user's trainings at a time, across processes and runs."""
     if device != "cuda":
         return nullcontext()
