@@ -21,12 +21,14 @@ from dsre_model.features.lists import offsets_of
 from dsre_model.features.words import FIRST_WORD, PieceFeaturiser, WordFeaturiser
 from dsre_model.parts import copy_files
 from dsre_model.progress import Progress
-from dsre_model.schema import PAIR, PREDICTIONS
+from dsre_model.schema import FACTS, PAIR, PREDICTIONS, read_table, write_table
 from dsre_model.settings import DocumentSettings, FusionSettings, PaperSettings, Settings
 from dsre_model.training.loop import History, Learner, TrainingState, train
 
 if TYPE_CHECKING:
     from dsre_model.document.learner import DocumentLearner
+
+_KNOWN_FACTS = "known_facts.parquet"
 
 
 # Each kind of learner is imported when it is needed, since torch and numba take seconds.
@@ -72,6 +74,7 @@ class Model:
     learner: Learner
     calibration: Calibration | None = None  # from validation, if that had facts
     symmetric: Sequence[str] = ()  # the relations that score the same in both directions
+    known_facts: pa.Table | None = None  # a refit's KB, which makes it likelier that a passage states one of them
 
     @classmethod
     def untrained(
@@ -118,7 +121,7 @@ class Model:
 
         def validate() -> Curve:
             scores[:] = (
-                learner.score_pairs(val.passages, self.symmetric_columns) if documents else self.score_bags(val_bags)
+                learner.validate(val, is_judged, self.symmetric_columns) if documents else self.score_bags(val_bags)
             )
             return Curve.of(scores[is_judged], correct[is_judged], facts)
 
@@ -200,6 +203,8 @@ class Model:
         settings = copy_files(settings, folder)
         Description(list(self.relations), self.word_size, settings, self.calibration, list(self.symmetric)).save(folder)
         self.featuriser.save(folder / "vocabulary.json")
+        if self.known_facts:
+            write_table(self.known_facts, FACTS, folder / _KNOWN_FACTS)
         (folder / "weights.safetensors").write_bytes(save(self.learner.state()))
 
     @classmethod
@@ -216,4 +221,7 @@ class Model:
         embeddings = np.zeros((FIRST_WORD + len(featuriser.words), description.word_size), np.float32)
         model = cls.untrained(featuriser, embeddings, description.relations, description.settings)
         model.learner.load_state(state)
+        if (folder / _KNOWN_FACTS).exists():
+            with model_file(folder / _KNOWN_FACTS) as path:
+                model.known_facts = read_table(path)
         return replace(model, calibration=description.calibration, symmetric=description.symmetric)

@@ -18,6 +18,7 @@ SPAN_COLUMNS = ("head_start", "head_end", "tail_start", "tail_end")
 TYPE_COLUMNS = ("head_type", "tail_type")
 DATE, NUMBER = VALUE_TYPES = ("date", "number")  # a value is only ever a tail
 NEW = "new:"  # starts the id of an entity that is known only by its name
+ACCEPT, REJECT, SKIP = "accept", "reject", "skip"  # what a person may say of a fact
 
 _VERSION_KEY = b"dsre.format_version"
 
@@ -113,6 +114,9 @@ EXTRACTED = _versioned(
     head_type=pa.string(),
     tail_type=pa.string(),
 )
+
+_OF_VERDICTS = [name for name in EXTRACTED.names if name not in ("confidence", "score", "in_kb", "sentences")]
+VERDICTS = _versioned(**{name: EXTRACTED.field(name).type for name in _OF_VERDICTS}, verdict=pa.string())
 
 
 def check_format_version(found: object, source: Path) -> None:

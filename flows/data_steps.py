@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dsre.flows.execution.runner import Observer, Runner, unobserved
+from dsre.flows.project_files import decisions_of
 from dsre.storage.journal import journalled
 from dsre.storage.privacy import kept_private
 from dsre.storage.projects import Project
@@ -29,6 +30,7 @@ from dsre.tasks.data.merge_entities import has_new_names, merge_entities, merged
 from dsre.tasks.data.relation_types import RELATION_TYPES
 from dsre.tasks.data.sample_names import PASSAGES, sample_names
 from dsre.tasks.data.split_corpus import pieces_in, split_corpus
+from dsre.tasks.review.verdicts import read_verdicts
 from dsre.tasks.stage import Output
 from dsre.tasks.text.names import NAMES
 from dsre.tasks.text.saved_reading import pipeline_folder
@@ -48,6 +50,7 @@ class Mentions(Output):
     reading: Reading
     tagger: Path | None = None
     gazetteer: Output | None = None
+    shards: Mapping[str, Path] | None = None
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,8 @@ class Steps(Runner):
     def use(self, config: Config, other_inputs: Iterable[Path] = ()) -> None:
         """Run the stages as the config's [run] says, and keep all that follows as private as its inputs are."""
         self.settings = config.run
-        self.resources.enter_context(kept_private(self.workspace, [*config.data.files, *other_inputs]))
+        inputs = [*config.data.files, *decisions_of(self.project, config.data).existing, *other_inputs]
+        self.resources.enter_context(kept_private(self.workspace, inputs))
 
     def mentions(self, config: Config) -> Mentions:
         """Align or ingest. To the user, reading the KB is a part of either."""
@@ -149,10 +153,31 @@ class Steps(Runner):
             folders = {label: merged_shard(merged.folder, folder) for label, folder in folders.items()}
         return Shards(folders_of(split_files), folders, outputs)
 
-    def documents(self, config: Config, mentions: Mentions, evaluated: Path | None = None) -> Output:
+    def verdicts(self, config: Config, mentions: Mentions) -> Output | None:
+        """Read the project's verdicts, if it has any and its data is a corpus."""
+        files = decisions_of(self.project, config.data).existing
+        if not (files and mentions.part and mentions.gazetteer and mentions.shards):
+            return None
+        return self.run(
+            read_verdicts.job(
+                files={str(number): path for number, path in enumerate(files)},
+                encodings={str(number): name for number, name in enumerate(files.values())},
+                kb=mentions.part.folder,
+                gazetteer=mentions.gazetteer.folder,
+                shards=mentions.shards,
+                relation_types=mentions.folder / RELATION_TYPES,
+                language=config.data.language,
+                date_format=config.data.date_format,
+            )
+        )
+
+    def documents(
+        self, config: Config, mentions: Mentions, evaluated: Path | None = None, verdicts: Path | None = None
+    ) -> Output:
         """Choose the documents for a model that reads passages. For that, every sentence of the corpus is read.
 
-        With the documents that were chosen for the `evaluated` model, choose those of its refit, with test's facts.
+        With the documents that were chosen for the `evaluated` model, choose those of its refit, with test's facts
+        and the `verdicts`.
         """
         assert mentions.part and mentions.gazetteer, "only aligned data has documents"
         shards = self.shards(config, mentions.gazetteer, mentions.reading, mentions.tagger, prefilter=False)
@@ -163,6 +188,7 @@ class Steps(Runner):
                 gazetteer=mentions.gazetteer.folder,
                 relations=(evaluated or mentions.folder) / "relations.json",
                 adds_relations=not evaluated,
+                verdicts=verdicts,
                 relation_types=mentions.folder / RELATION_TYPES,
                 left_out_share=0 if evaluated else config.align.test_share,
                 before=config.align.split_date.isoformat() if config.align.split_date else None,
@@ -204,6 +230,7 @@ class Steps(Runner):
             reading=reading,
             tagger=tagger,
             gazetteer=gazetteer,
+            shards=shards.folders,
         )
 
     def _ingest(self, config: Config, kb: Output | None) -> Mentions:

@@ -39,5 +39,5 @@ def deliver(
                     entry.moved_to(copy.name)
         journal.note(wrote=digest)
         for entry in replaced:  # first, so that a failure leaves facts to be reported twice, rather than never
-            entry.facts_file.unlink()
+            entry.forget()
     return digest, copy

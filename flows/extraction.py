@@ -11,18 +11,22 @@ from typing import Any
 import polars as pl
 from prefect import get_run_logger
 
-from dsre.flows.data_steps import Shards, Steps, folders_of
+from dsre.flows.data_steps import Shards, Steps, corpus_options, folders_of
 from dsre.flows.delivery import deliver
 from dsre.flows.execution.workers import cores, has_gpu
 from dsre.flows.history import locked_history
 from dsre.flows.model_choice import model_folder, shown
 from dsre.flows.options import ExtractOptions
+from dsre.flows.project_files import decisions_of
 from dsre.flows.request import Request, config_for_model, following, make_request
 from dsre.flows.results import extraction_summary
+from dsre.flows.servers.addresses import review_url
 from dsre.flows.tracking.session import in_prefect, recording
-from dsre.storage.history import Extraction, facts_folder, place_of
+from dsre.storage.exports import writers_of
+from dsre.storage.exports.tables import write_parquet
+from dsre.storage.history import Extraction, extraction_id, facts_folder, place_of
+from dsre.storage.readers.fact_rows import FactRow, read_rejected
 from dsre.storage.readers.gold import read_gold
-from dsre.storage.readers.rejected import Rejection, read_rejected
 from dsre.storage.workspace import (
     MANIFEST,
     Workspace,
@@ -30,15 +34,15 @@ from dsre.storage.workspace import (
     intact_manifest,
     read_json,
 )
-from dsre.storage.writers import replacing, write_facts
+from dsre.storage.writers import replacing
 from dsre.tasks.cache_key import key_of
 from dsre.tasks.config.schema import LEARN
 from dsre.tasks.extraction.duration import time_note
 from dsre.tasks.extraction.gold import Gold, score_extraction
 from dsre.tasks.extraction.group_bags import group_bags, parts_in
 from dsre.tasks.extraction.known_facts import KnownFacts
+from dsre.tasks.extraction.matching import entities_in, rejected_facts
 from dsre.tasks.extraction.merge_candidates import merge_candidates
-from dsre.tasks.extraction.rejections import rejected_facts
 from dsre.tasks.extraction.score_bags import score_bags
 from dsre.tasks.extraction.score_documents import pairs_in, pool_statements, score_documents
 from dsre.tasks.extraction.select import (
@@ -48,16 +52,20 @@ from dsre.tasks.extraction.select import (
     choose_facts,
     choose_threshold,
     confidence_basis,
+    with_accepted,
 )
+from dsre.tasks.review.saved import ReviewContext
+from dsre.tasks.review.verdicts import NO_VERDICTS, known_entities, verdicts_of
 from dsre.tasks.stage import Output
 from dsre.tasks.text.names import NAMES
 from dsre.tasks.text.saved_reading import READING, TAGGER, load_reading
 from dsre.tasks.text.values import ValueReader
 from dsre_model.progress import log
-from dsre_model.schema import FACTS, read_table
+from dsre_model.schema import ACCEPT, FACTS, REJECT
 from dsre_model.settings import DocumentSettings
 
 _FIRST_SHOWN = 10
+_MOST_DOUBTFUL = 10_000  # facts below the threshold that are kept for a review
 
 
 def extraction(command: str, options: ExtractOptions) -> dict[str, Any]:
@@ -76,7 +84,7 @@ def extraction(command: str, options: ExtractOptions) -> dict[str, Any]:
             if request.gold:
                 record.gold(result["gold"], result.pop("missed"))
             summary = extraction_summary(record.result | result)
-            record.facts([*summary, *result["notes"]])
+            record.facts([*summary, *result["notes"]], result["review_url"])
             get_run_logger().info("%s", "\n".join(summary))
         return record.result | result
 
@@ -92,6 +100,7 @@ def extract(steps: Steps, request: Request, model: Path, trust_code: bool) -> tu
     request, notes = replace(request, config=config), notes + differences
     encodings = config.data.encodings("rejected", "gold")
     rejections = [row for path in request.rejected for row in read_rejected(path, encodings["rejected"])]
+    decided = decisions_of(steps.project, config.data).read()
     gold_rows = read_gold(request.gold, encodings["gold"]) if request.gold else []
 
     kb = steps.kb(config)
@@ -113,11 +122,22 @@ def extract(steps: Steps, request: Request, model: Path, trust_code: bool) -> tu
         notes.append("No two entities were found together. If the KB's heads and tails are ids, give `entities` too.")
 
     candidates = pl.scan_parquet(gathered.folder / "candidates.parquet", glob=False)
-    rejected, unmatched = _rejected(rejections, candidates, kb, known)
+    values = ValueReader(reading.language, reading.date_format)
+    rejected, accepted, unmatched = _judged(rejections, decided, candidates, kb, known, shards, values)
     for note in (notes := notes + unmatched):
         log.warning("%s", note)
     confident = known.fitting(candidates.filter(pl.col("confidence") >= threshold["confidence"]).collect())
-    facts, left_out, copy = _report(steps, request, known, partial(choose_facts, confident, known.facts, rejected))
+    wanted = with_accepted(confident, candidates, accepted, only=settings.accepted)
+    below = candidates.filter(pl.col("confidence") < threshold["confidence"]).top_k(_MOST_DOUBTFUL, by="confidence")
+    doubtful, _ = choose_facts(
+        known.fitting(below.collect()), known.facts, pl.concat([rejected, accepted.select(FACTS.names)]), []
+    )
+    corpus = {name: place_of(path, steps.project.config) for name, path in (config.data.corpus or {}).items()}
+    context = ReviewContext(
+        known.relations, known.types.symmetric, corpus, corpus_options(config)["form"], reading.language
+    )
+    context.save(doubtful, steps.journal)
+    facts, left_out, copy = _report(steps, request, known, partial(choose_facts, wanted, known.facts, rejected))
     log.info("extract: wrote %s facts to %s", f"{len(facts):,}", request.out)
     counts |= {"facts": len(facts), "new_facts": len(facts) - int(facts["in_kb"].sum())}
     counts |= {f"left_out_{reason}": count for reason, count in left_out.items()}
@@ -126,27 +146,36 @@ def extract(steps: Steps, request: Request, model: Path, trust_code: bool) -> tu
         "model": shown(request.model, model),
         "threshold": threshold,
         "confidence_basis": confidence_basis(calibration),
+        "review_url": review_url(steps.workspace, extraction_id(steps.journal)),
         "first": first,
         "notes": notes,
     }
     if gold_rows:
-        values = ValueReader(reading.language, reading.date_format) if reading.values else None
-        gold = Gold(gold_rows, known.relations, values)
+        gold = Gold(gold_rows, known.relations, values if reading.values else None)
         result["gold"], result["missed"] = score_extraction(
             gold, facts, confident, list(shards.folders.values()), known, reads_passages
         )
     return result | {"earlier_output": copy and str(copy)}, counts | {"seconds": time.perf_counter() - started}
 
 
-def _rejected(
-    rows: list[Rejection], candidates: pl.LazyFrame, kb: Output, known: KnownFacts
-) -> tuple[pl.DataFrame, list[str]]:
-    if not rows:
-        return pl.DataFrame(FACTS.empty_table()), []
-    entities = pl.DataFrame(read_table(kb.folder / "entities.parquet", ["id", "name", "aliases"]))
+def _judged(
+    rejections: list[FactRow],
+    decided: list[FactRow],
+    candidates: pl.LazyFrame,
+    kb: Output,
+    known: KnownFacts,
+    shards: Shards,
+    values: ValueReader,
+) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
+    """Return the facts that the user has rejected, the verdicts that accept one, and notes on the rows of no use."""
+    if not (rejections or decided):
+        return NO_VERDICTS.select(FACTS.names), NO_VERDICTS, []
     named = candidates.select(*FACTS.names, "head_name", "tail_name").collect()
-    rejected, notes = rejected_facts(rows, named, known.with_value_ids(entities), known.relations)
-    return known.types.both_ways(rejected), notes
+    entities = pl.concat([known_entities(kb.folder, known.gazetteer, shards.folders.values()), entities_in(named)])
+    rejected, notes = rejected_facts(rejections, named, entities, known.relations)
+    verdicts, others = verdicts_of(decided, entities, known.relations, known.types.symmetric, values)
+    rejected = pl.concat([known.types.both_ways(rejected), verdicts.filter(verdict=REJECT).select(FACTS.names)])
+    return rejected, verdicts.filter(verdict=ACCEPT), notes + others
 
 
 def _report(
@@ -176,9 +205,10 @@ def _report(
             )
         earlier = [entry.facts_file for entry in history if entry.counts and entry not in replaced]
         facts, left_out = choose(map(known.reported_in, earlier) if new_only else None)
-        digest, copy = deliver(journal, request.out, partial(write_facts, facts), history, replaced)
+        for path, write in writers_of(request.out, facts).items():
+            digest, copy = deliver(journal, path, write, history, replaced if path == request.out else ())
         with replacing(own := facts_folder(steps.workspace) / f"{journal.id}.parquet") as file:
-            write_facts(facts, file)
+            write_parquet(facts, file)
         Extraction(own.name, len(facts), new_only, out, text, digest).note(journal)
     return facts, left_out, copy
 

@@ -33,6 +33,7 @@ class _Trained:
     data: str  # the digest of its mentions
     mentions: Path | None  # they may have been cleaned away since
     hold_out: str | None  # a key of the settings that chose its validation pairs; format 2 did not note it
+    verdicts: str | None  # the digest of those that it learnt from
 
     @cached_property
     def val_auc(self) -> float:
@@ -85,6 +86,7 @@ def _best(variant: str | None, steps: Steps, trust_code: bool, evaluated: bool) 
     trained = _trainings(steps.project, evaluated)
     if not (named := [each for each in trained if not variant or each.variant == hyphenated(variant)]):
         raise _no_model(steps.project, variant, trained)
+    named = [each for each in named if each.verdicts == named[-1].verdicts]  # validation cannot tell what those taught
     latest = [each for each in reversed(named) if each.data == named[-1].data]
     newest = max(latest, key=lambda each: each.val_auc)
     if readers := [each for each in latest if each.reads_documents and each.val_auc]:
@@ -109,15 +111,18 @@ def _best(variant: str | None, steps: Steps, trust_code: bool, evaluated: bool) 
 def _best_on_documents(
     reader: _Trained, latest: Sequence[_Trained], steps: Steps, trust_code: bool
 ) -> tuple[_Trained, float]:
-    """Return the best model and its AUC on the validation facts of whole documents, on which `reader` has its own."""
-    aucs = {reader: reader.val_auc}
+    """Return the best model and its AUC on the validation facts of whole documents, on which `reader` has its own.
+
+    A sentence model must lead by about two standard errors, since on human labels `dsre-doc` has done better.
+    """
+    aucs, lead = {reader: reader.val_auc}, reader.description["calibration"]["facts"] ** -0.5
     best_of_variant = {each.variant: each for each in sorted(latest, key=lambda each: each.val_auc)}
     for each in best_of_variant.values():
         if not each.reads_documents and each.val_auc and _can_score(each, reader, trust_code):
             assert reader.mentions
             job = validate.job(model=each.folder / "model", mentions=reader.mentions, pairs=reader.folder / VALIDATED)
             aucs[each] = read_json(steps.run(job.labelled(each.variant)).folder / "metrics.json")["val_auc"]
-    return max(aucs.items(), key=lambda each: each[1])
+    return max(aucs.items(), key=lambda each: each[1] + lead * (each[0] == reader))
 
 
 def _trainings(project: Project, evaluated: bool) -> list[_Trained]:
@@ -130,7 +135,11 @@ def _trainings(project: Project, evaluated: bool) -> list[_Trained]:
         for model in noted.get("model", []):
             folder = workspace.output_folder("train", (evaluated and model.get("evaluated")) or model["key"])
             if (folder / HISTORY).is_file() and (folder / "model" / "model.json").is_file():
-                found.append(_Trained(folder, model["variant"], model["mentions"], mentions, model.get("hold_out")))
+                found.append(
+                    _Trained(
+                        folder, model["variant"], model["mentions"], mentions, *map(model.get, ("hold_out", "verdicts"))
+                    )
+                )
     return found
 
 

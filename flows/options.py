@@ -88,7 +88,11 @@ class ExtractOptions(ModelOptions):
     corpus: Annotated[
         Names, Flag(list[str], is_argument=True), _help("Files, folders or globs. Without it, the config's.")
     ] = None
-    out: Annotated[str | None, Flag(str, "FILE"), _help(".parquet, .csv or .jsonl. {date} stands for today.")] = None
+    out: Annotated[
+        str | None,
+        Flag(str, "FILE"),
+        _help(".parquet, .csv, .jsonl, .html, .ttl, .nt or .neo4j.csv. {date} stands for today."),
+    ] = None
     min_precision: Annotated[
         float | None, Flag(float, "P"), _help("Take the threshold that gave this precision on validation.")
     ] = None
@@ -97,6 +101,9 @@ class ExtractOptions(ModelOptions):
         bool | None,
         Flag(bool, names="--new-only/--all"),
         _help("Leave out the KB's facts, and those that earlier such runs reported."),
+    ] = None
+    accepted: Annotated[
+        bool | None, Flag(bool, names="--accepted"), _help("Only the facts that were accepted in a review.")
     ] = None
     rejected: Annotated[Names, Flag(list[str], "FILE"), _help("A table of facts to leave out.")] = None
     ner: Annotated[str | None, Flag(str, "PIPELINE"), _help("A spaCy pipeline, in place of the model's own.")] = None

@@ -42,7 +42,8 @@ def _run(plan: Plan, steps: Steps, record: Record) -> None:
         return
 
     record.notes(plan.notes)
-    sweep = Sweep(plan, steps, record, mentions, bags)
+    verdicts = steps.verdicts(plan.config, mentions) if plan.trainings else None
+    sweep = Sweep(plan, steps, record, mentions, bags, record.verdicts(verdicts) if verdicts else None)
     sweep.run()
     if sweep.evaluated:
         make_reports(sweep)

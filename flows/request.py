@@ -9,10 +9,11 @@ from pydantic import ValidationError
 
 from dsre.flows.options import ExtractOptions, ModelOptions
 from dsre.flows.plan import config_path, no_config
+from dsre.storage.exports import FORMATS, files_of
 from dsre.storage.journal import trained_configs
 from dsre.storage.readers.files import reading
 from dsre.storage.workspace import Workspace, read_json
-from dsre.storage.writers import FORMATS, check_destination
+from dsre.storage.writers import check_destination
 from dsre.tasks.config.loading import explain, load_config, named_inputs
 from dsre.tasks.config.schema import LEARN, AlignSettings, Config, ExtractSettings, Reading, recognisers, spacy_folder
 from dsre.tasks.extraction.select import calibration_of
@@ -96,9 +97,9 @@ def make_request(path: Path, options: ExtractOptions, is_demo: bool = False) -> 
     if model and (local := base["model"] / Path(model).expanduser()).is_dir():
         calibration_of(local, options.trust_code)
         model = str(local)
-    check_destination(
-        out, FORMATS, [*inputs, *(Path(each) for each in (ner, model) if each and not is_model_name(each))]
-    )
+    inputs += [Path(each) for each in (ner, model) if each and not is_model_name(each)]
+    for file in files_of(out):
+        check_destination(file, FORMATS, inputs)
     # The answers must never be read as text, though they lie among it.
     corpus = {name: file for name, file in config.data.corpus.items() if not (gold and file.samefile(gold))}
     config = config.model_copy(update={"align": align, "data": config.data.model_copy(update={"corpus": corpus})})

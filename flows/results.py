@@ -22,7 +22,7 @@ _LEFT_OUT = {
     "in_kb": "in the KB. To get them, give --all, or in Prefect new_only=false.",
     "reported_before": "reported before. To get them, give --all, or in Prefect new_only=false. "
     "`dsre history` lists the runs that reported them, and can take one back.",
-    "rejected": "rejected. To get them, remove their rows from the `rejected` file.",
+    "rejected": "rejected. To get them, remove their rows from the decisions or the `rejected` file.",
 }
 
 

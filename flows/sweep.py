@@ -12,7 +12,7 @@ from dsre.flows.execution.workers import has_gpu
 from dsre.flows.plan import Plan
 from dsre.flows.tracking.model_runs import ModelRuns
 from dsre.flows.tracking.record import Record
-from dsre.storage.workspace import read_json
+from dsre.storage.workspace import file_digest, read_json
 from dsre.tasks.cache_key import key_of
 from dsre.tasks.config.trainings import Training
 from dsre.tasks.data.labelled_documents import TEST_DOCUMENTS, TRAIN_DOCUMENTS
@@ -38,6 +38,7 @@ class Sweep:
     record: Record
     mentions: Mentions
     bags: Output
+    verdicts: Path | None  # a file of read_verdicts
     trained: Folders = field(default_factory=lambda: defaultdict(dict))
     evaluated: Folders = field(default_factory=lambda: defaultdict(dict))
     failures: dict[str, Exception] = field(default_factory=dict)  # by label
@@ -115,6 +116,8 @@ class Sweep:
     def _training(self, training: Training, bags: Output, pretrained: Path | None) -> Job:
         documents = self._documents if self._reads_documents(training) else None
         unknown = self.mentions.folder / UNKNOWN
+        # Those of dsre-doc go to its refit.
+        verdicts = None if documents or training.fold else self.verdicts
         return train.job(
             train_bags=bags.folder / "bags" / "train.parquet",
             val_bags=bags.folder / "bags" / "val.parquet",
@@ -132,6 +135,8 @@ class Sweep:
             fold=training.fold,
             documents=documents or self._labelled_documents(training, TRAIN_DOCUMENTS),
             unknown=unknown if unknown.exists() and not (documents or training.fold) else None,
+            verdicts=verdicts,
+            val_draws=self._val_draws if verdicts else (0, 0),
         )
 
     def _reads_documents(self, training: Training) -> bool:
@@ -146,20 +151,32 @@ class Sweep:
 
     @cached_property
     def _documents(self) -> Documents:
-        test, val = (self.plan.config.align.test_share, self.plan.config.align.val_share)
         chosen = self.steps.documents(self.plan.config, self.mentions).folder
-        return Documents(chosen=chosen, val=(test, test + val), left_out=test)
+        return Documents(chosen=chosen, val=self._val_draws, left_out=self._val_draws[0])
+
+    @property
+    def _val_draws(self) -> tuple[float, float]:
+        settings = self.plan.config.align
+        return settings.test_share, settings.test_share + settings.val_share
 
     def _refit(self, training: Training, trained: Output) -> Job | None:
         """Return the job that makes the model for extraction, if that is not the evaluated one."""
         if not (self._reads_documents(training) and cast(DocumentSettings, training.settings).refit):
             return None
-        return refit.job(trained=trained.folder, documents=self._all_documents, device=training.settings.wanted_device)
+        assert self.mentions.part and self.mentions.gazetteer, "a corpus has them"
+        return refit.job(
+            trained=trained.folder,
+            documents=self._all_documents,
+            kb=self.mentions.part.folder,
+            gazetteer=self.mentions.gazetteer.folder,
+            verdicts=self.verdicts,
+            device=training.settings.wanted_device,
+        )
 
     @cached_property
     def _all_documents(self) -> Documents:
-        chosen = self.steps.documents(self.plan.config, self.mentions, self._documents["chosen"]).folder
-        return Documents(chosen=chosen, val=self._documents["val"], left_out=0)
+        chosen = self.steps.documents(self.plan.config, self.mentions, self._documents["chosen"], self.verdicts).folder
+        return Documents(chosen=chosen, val=self._val_draws, left_out=0)
 
     def _evaluation(self, training: Training, trained: Output, bags: Output) -> Job:
         return evaluate.job(
@@ -192,6 +209,7 @@ class Sweep:
         model = {
             "key": output.folder.name,
             "evaluated": evaluated.folder.name,
+            "verdicts": self.verdicts and file_digest(self.verdicts),
             "variant": training.variant,
             "mentions": manifest["files"]["mentions.parquet"],
         }

@@ -37,7 +37,7 @@ class Entry:
 
     @property
     def id(self) -> str:
-        return sha256(self.journal.id.encode()).hexdigest()[:8]
+        return extraction_id(self.journal)
 
     @property
     def facts_file(self) -> Path:
@@ -47,6 +47,12 @@ class Entry:
     def counts(self) -> bool:
         """Tell whether the project's later runs with `new_only` leave these facts out."""
         return self.is_own and self.extraction.new_only and not (self.has_failed or self.is_taken_back)
+
+    def forget(self) -> None:
+        """Remove what the workspace keeps of it, which takes it out of the history."""
+        self.facts_file.unlink()
+        for path in review_files(self.journal):
+            path.unlink(missing_ok=True)
 
     def moved_to(self, name: str) -> None:
         """Note that the output is now the file of this name, beside where it was written."""
@@ -58,6 +64,16 @@ class Entry:
 
 def facts_folder(workspace: Workspace) -> Path:
     return workspace.root / "extractions"
+
+
+def extraction_id(journal: Journal) -> str:
+    return sha256(journal.id.encode()).hexdigest()[:8]
+
+
+def review_files(journal: Journal) -> tuple[Path, Path]:
+    """Return the file of an extraction's facts below its threshold, and that of what else a review needs."""
+    folder = facts_folder(journal.workspace) / "review"
+    return folder / f"{journal.id}.parquet", folder / f"{journal.id}.json"
 
 
 def read_history(project: Project) -> list[Entry]:

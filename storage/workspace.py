@@ -21,6 +21,7 @@ from dsre_model.schema import FORMAT_VERSION, check_format_version
 Place = str | os.PathLike[str]
 
 DEFAULT_WORKSPACE = "dsre-workspace"
+DEFAULT_DECISIONS = "dsre-decisions.csv"  # beside the config, since verdicts must outlive the workspace
 MANIFEST = "manifest.json"
 STAMP = "workspace.json"
 FOLDERS = ("mlflow", "prefect", "extractions", "runs", "logs", "outputs")  # those that hold something of the inputs

@@ -1,4 +1,4 @@
-"""Writing facts for users: Parquet, CSV and JSON Lines, whole or not at all."""
+"""Write a user's files whole or not at all, and never over an input."""
 
 import glob
 import os
@@ -13,9 +13,7 @@ import polars as pl
 
 from dsre.storage.workspace import FOLDERS, STAMP
 from dsre_model.errors import DsreError, explain_os_error
-from dsre_model.schema import EXTRACTED, TYPE_COLUMNS, write_table
 
-FORMATS = (".parquet", ".csv", ".jsonl")
 _FORMULA = r"(\s*[=+\-@]|[\t\r])"  # how a cell starts that a spreadsheet would compute
 ESCAPED = f"^'{_FORMULA}"
 
@@ -75,30 +73,12 @@ def replacing(path: Path) -> Iterator[Path]:
         raise DsreError(f"{path} cannot be written: {explain_os_error(error)}") from error
 
 
-def write_facts(facts: pl.DataFrame, path: Path) -> None:
-    """Write them in the format of the path's suffix."""
-    if path.suffix.lower() == ".parquet":
-        write_table(facts.to_arrow(), EXTRACTED, path)
-    elif path.suffix.lower() == ".jsonl":
-        facts.write_ndjson(path)
-    else:
-        write_spreadsheet(_flattened(facts), path)
-
-
 def write_spreadsheet(table: pl.DataFrame, path: Path) -> None:
     """Write a CSV file in which a spreadsheet reads no cell as a formula."""
+    path.write_bytes(spreadsheet_bytes(table))
+
+
+def spreadsheet_bytes(table: pl.DataFrame, with_header: bool = True) -> bytes:
+    """Return what `write_spreadsheet` writes, or without the header the rows to add to such a file."""
     escaped = table.with_columns(pl.col(pl.String).str.replace(f"^{_FORMULA}", "'$1"))
-    escaped.write_csv(path, include_bom=True, quote_style="non_numeric")
-
-
-def _flattened(facts: pl.DataFrame) -> pl.DataFrame:
-    """Flatten the evidence to its best sentence, or two if the fact spans them, and to JSON."""
-    evidence = pl.col("evidence")
-    first = evidence.list.first().struct
-    is_split = (first.field("head_char_start") + first.field("tail_char_start")).is_null().cast(pl.Int64)
-    flat = facts.select(
-        pl.exclude("evidence", *TYPE_COLUMNS),
-        sentence=evidence.list.head(1 + is_split).list.eval(pl.element().struct.field("text")).list.join(" … "),
-        evidence=pl.format("[{}]", evidence.list.eval(pl.element().struct.json_encode()).list.join(",")),
-    )
-    return flat.hstack(facts.select(TYPE_COLUMNS))  # last, so that the other columns keep their places
+    return escaped.write_csv(include_bom=with_header, include_header=with_header, quote_style="non_numeric").encode()

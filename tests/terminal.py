@@ -16,7 +16,7 @@ from urllib.error import HTTPError
 
 import psutil
 
-from dsre.flows.servers.addresses import free_port
+from dsre.flows.servers.addresses import answers, free_port
 from dsre.storage.demo import write_demo
 from dsre.storage.workspace import file_digest, folder_digests
 
@@ -74,7 +74,7 @@ def dsre_json(folder, arguments, **extra):
 @contextmanager
 def dsre_up(folder, schedule=SCHEDULE, **extra):
     """Ends with Ctrl-C, and checks that nothing is left running."""
-    ports = ["--prefect-port", str(free_port()), "--mlflow-port", str(free_port())]
+    ports = ["--prefect-port", str(free_port()), "--mlflow-port", str(free_port()), "--review-port", str(free_port())]
     with (folder / "up.log").open("w") as log:
         options = {"cwd": folder, "env": environment(folder, **extra), "stdout": subprocess.PIPE, "stderr": log}
         process = subprocess.Popen([BIN / "dsre", "up", *ports, "--schedule", schedule], text=True, **options)
@@ -82,14 +82,29 @@ def dsre_up(folder, schedule=SCHEDULE, **extra):
         try:
             printed = "".join(takewhile(lambda line: "Ctrl-C" not in line, process.stdout))
             assert printed, (folder / "up.log").read_text()
-            prefect, mlflow = re.findall(r"http://[\d.:]+", printed)
-            yield SimpleNamespace(prefect=prefect, mlflow=mlflow, pid=process.pid, folder=folder, printed=printed)
+            prefect, mlflow, review = re.findall(r"http://[\d.:]+", printed)
+            yield SimpleNamespace(
+                prefect=prefect, mlflow=mlflow, review=review, pid=process.pid, folder=folder, printed=printed
+            )
             started = psutil.Process(process.pid).children(recursive=True)
         finally:
             process.send_signal(signal.SIGINT)
             process.wait(90)
     assert process.returncode == 0
     assert alive(started) == []
+
+
+@contextmanager
+def dsre_review(folder):
+    """Gives the page's address, and ends with a kill, which must lose nothing."""
+    options = {"cwd": folder, "env": environment(folder), "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([BIN / "dsre", "review", "--port", str(port := free_port())], **options) as process:
+        try:
+            url = re.search(r"http://\S+", process.stdout.readline())[0]
+            until(lambda: answers(port, "/"), 30)
+            yield url
+        finally:
+            process.kill()
 
 
 def alive(processes):

@@ -8,6 +8,7 @@ import numpy as np
 from dsre_model.document.passages import Passages
 
 MOST_OF_A_GROUP = 3  # passages of one group that are trained on in one step
+VERDICT_WEIGHT = 3  # of a candidate that a person has judged, where a fact of the KB has 1
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Train `dsre-doc` within a budget of steps, and score passages with it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from typing import NamedTuple
@@ -13,9 +13,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from dsre_model.devices import choose_device, deterministic_cuda, seeded
-from dsre_model.document.labelled import MOST_OF_A_GROUP, Labelled
+from dsre_model.document.labelled import MOST_OF_A_GROUP, VERDICT_WEIGHT, Labelled
 from dsre_model.document.network import Network, log_sum_exp
 from dsre_model.document.passages import ENTITY, TYPE, Passage, Passages, of_bags
+from dsre_model.document.rivals import fit_corrections, gaps_to_rivals
 from dsre_model.encoders.transformer import pretrained_parameters
 from dsre_model.evaluation.metrics import correct_candidates, facts_of
 from dsre_model.features.bags import bag_sizes
@@ -87,7 +88,9 @@ class DocumentLearner:
     def _steps(self, labelled: Labelled) -> list[list[int]]:
         """Return the passages of every step. They follow from the seed alone, so that a training can be resumed."""
         settings, rng, passages = self.settings, np.random.default_rng(self.settings.seed), labelled.passages
-        is_fact, size = labelled.labels.sum(axis=1) > 0, _PIECES_A_STEP[self.device.type]
+        # A rejected fact teaches as much as an accepted one, so its passage is never thinned away.
+        is_fact = (labelled.labels | (labelled.weights == VERDICT_WEIGHT)).sum(axis=1) > 0
+        size = _PIECES_A_STEP[self.device.type]
         has_fact = np.array([any(is_fact[passages.numbers[at]].any() for at in group) for group in labelled.groups])
         lengths = np.array([len(passage.ids) for passage in passages.passages])
 
@@ -137,13 +140,8 @@ class DocumentLearner:
         return Passage(np.where(is_hidden, self.network.encoder.mask, passage.ids), spans, passage.pairs)
 
     @torch.no_grad()
-    def score_passages(
-        self, passages: Sequence[Passage], symmetric: Sequence[int] = (), label: str | None = None
-    ) -> Iterator[tuple[int, Scored]]:
-        """Yield each passage's number and scores, the longest first. With a `label`, report the progress under it.
-
-        In the `symmetric` columns, a pair and its reverse get the mean of their logits.
-        """
+    def raw_scores(self, passages: Sequence[Passage], label: str | None = None) -> Iterator[tuple[int, Scored]]:
+        """Yield each passage's number and the network's scores, the longest first. A `label` reports the progress."""
         progress = Progress(label, sum(len(passage.ids) for passage in passages)) if label else None
         for part in _parts(passages, _PIECES_AT_ONCE[self.device.type]):
             with self._repeatable():
@@ -156,22 +154,48 @@ class DocumentLearner:
             firsts = offsets_of(np.array([len(passages[at].spans) for at in part]))
             for at, start, count, first in zip(part, offsets_of(counts), counts, firsts, strict=False):
                 own = spans[start : start + count] - first
-                yield (
-                    at,
-                    Scored(
-                        _both_ways(pooled[start : start + count], passages[at].pairs, symmetric),
-                        own[..., 0],
-                        own[..., 1],
-                    ),
-                )
+                yield at, Scored(pooled[start : start + count], own[..., 0], own[..., 1])
             if progress:
                 progress.advance(sum(len(passages[at].ids) for at in part))
 
+    def score_passages(
+        self, passages: Sequence[Passage], symmetric: Sequence[int] = (), label: str | None = None
+    ) -> Iterator[tuple[int, Scored]]:
+        """Yield `raw_scores` with validation's corrections. In `symmetric` columns both directions get their mean."""
+        return self._corrected(self.raw_scores(passages, label), passages, symmetric)
+
     def score_pairs(self, passages: Passages, symmetric: Sequence[int] = ()) -> np.ndarray:
         """Return each numbered pair's logits in its best passage, as (pairs, relations)."""
+        return self._best_of_each_pair(self.score_passages(passages.passages, symmetric), passages)
+
+    def validate(self, val: Labelled, is_judged: np.ndarray, symmetric: Sequence[int]) -> np.ndarray:
+        """Fit the corrections on validation's judged candidates, and return `score_pairs` with them."""
+        passages, parts = val.passages, []
+        raw = list(self.raw_scores(passages.passages))
+        best = self._best_of_each_pair(raw, passages)
+        for at, (logits, *_) in raw:
+            numbers = passages.numbers[at]
+            rows, columns = kept = np.nonzero(is_judged[numbers] & (logits == best[numbers]))
+            gaps = gaps_to_rivals(logits, passages.passages[at])
+            parts.append((logits[kept], gaps[kept], columns, val.labels[numbers[rows], columns]))
+        logits, gaps, columns, correct = map(np.concatenate, zip(*parts, strict=True))
+        fitted = fit_corrections(logits, gaps, columns, correct, len(self.relations))
+        for buffer, values in zip((self.network.rival_weights, self.network.offsets), fitted, strict=True):
+            buffer.copy_(torch.from_numpy(values))
+        return self._best_of_each_pair(self._corrected(raw, passages.passages, symmetric), passages)
+
+    def _corrected(
+        self, raw: Iterable[tuple[int, Scored]], passages: Sequence[Passage], symmetric: Sequence[int]
+    ) -> Iterator[tuple[int, Scored]]:
+        weights, offsets = self.network.rival_weights.cpu().numpy(), self.network.offsets.cpu().numpy()
+        for at, scored in raw:
+            logits = scored.logits - gaps_to_rivals(scored.logits, passages[at]) @ weights + offsets
+            yield at, scored._replace(logits=_both_ways(logits, passages[at].pairs, symmetric))
+
+    def _best_of_each_pair(self, scored: Iterable[tuple[int, Scored]], passages: Passages) -> np.ndarray:
         scores = np.full((len(passages.pairs), len(self.relations)), -np.inf, np.float32)
-        for at, scored in self.score_passages(passages.passages, symmetric):
-            np.maximum.at(scores, passages.numbers[at], scored.logits)
+        for at, own in scored:
+            np.maximum.at(scores, passages.numbers[at], own.logits)
         return scores
 
     def score_bags(self, bags: pa.Table) -> np.ndarray:
@@ -179,7 +203,8 @@ class DocumentLearner:
 
     def score_sentences(self, bags: pa.Table) -> np.ndarray:
         passages, owners, places = of_bags(bags)
-        logits = {at: scored.logits for at, scored in self.score_passages(passages.passages)}
+        offsets = self.network.offsets.cpu().numpy()  # a pair that is given alone has no rivals
+        logits = {at: scored.logits + offsets for at, scored in self.raw_scores(passages.passages)}
         return np.array([logits[at][place] for at, place in zip(owners.tolist(), places.tolist(), strict=True)])
 
     def match_sentences(self, bags: pa.Table) -> np.ndarray:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from dsre_model.devices import fast_precision
 from dsre_model.document.passages import END, ENTITY, LONGEST, SENTENCE, START, TYPE, TYPES, Passage
+from dsre_model.document.rivals import RIVALS
 from dsre_model.encoders.transformer import PretrainedEncoder
 from dsre_model.errors import DsreError
 from dsre_model.settings import DocumentSettings
@@ -55,6 +56,8 @@ class Network(nn.Module):
         self.middle = nn.Linear(_SIZE, _SIZE)
         self.output = nn.Linear(_SIZE, relations)
         nn.init.constant_(self.output.bias, _LOW_ODDS)
+        # These are fitted on validation, and are applied to the pooled logits.
+        self.rival_weights, self.offsets = nn.Buffer(torch.zeros(RIVALS)), nn.Buffer(torch.zeros(relations))
 
     def batch(self, passages: Sequence[Passage]) -> Batch:
         """Pad the passages, and list their span pairs."""

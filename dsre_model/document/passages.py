@@ -27,6 +27,7 @@ class Passage(NamedTuple):
     ids: np.ndarray
     spans: np.ndarray  # (spans, 6), in pieces. SOURCE is the span's place in its document's list
     pairs: np.ndarray  # (pairs, 2): the heads and tails to score
+    suits: np.ndarray | None = None  # whether each pair's types suit each relation, up to the last that any may suit
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,11 @@ def of_documents(tokenizer: Any, documents: pa.Table) -> Passages:
             _, firsts, which = np.unique(spans[:, ENTITY], return_index=True, return_inverse=True)
             spans[:, ENTITY] = firsts.argsort().argsort()[which]
             entities = [sources[source] for source in spans[np.sort(firsts), SOURCE]]
-            if len(pairs := _fitting_pairs(entities)):
+            pairs, suits = _fitting_pairs(entities)
+            if len(pairs):
                 keys = ((entities[head]["id"], entities[tail]["id"]) for head, tail in pairs.tolist())
                 numbers.append(np.array([numbered.setdefault(key, len(numbered)) for key in keys]))
-                passages.append(Passage(ids, spans, pairs))
+                passages.append(Passage(ids, spans, pairs, suits))
                 owners.append(at)
     ends = {
         name: pa.array([key[side] for key in numbered], pa.string()) for side, name in enumerate(("head_id", "tail_id"))
@@ -71,13 +73,18 @@ def of_documents(tokenizer: Any, documents: pa.Table) -> Passages:
     return Passages(passages, numbers, np.array(owners, np.int64), pa.table(ends))
 
 
-def _fitting_pairs(entities: Sequence[Mapping[str, Any]]) -> np.ndarray:
-    roles = [(each.get("heads", [0]), each.get("tails", [0])) for each in entities]
+def _fitting_pairs(entities: Sequence[Mapping[str, Any]]) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return a passage's `pairs` and `suits`."""
+    are_two = ~np.eye(len(entities), dtype=bool)
+    if not entities or "heads" not in entities[0]:
+        return np.argwhere(are_two), None
+    roles = [(each["heads"], each["tails"]) for each in entities]
     width = 1 + max((max(as_head + as_tail, default=0) for as_head, as_tail in roles), default=0)
     heads, tails = np.zeros((2, len(entities), width), np.float32)
     for number, (as_head, as_tail) in enumerate(roles):
         heads[number, as_head] = tails[number, as_tail] = 1
-    return np.argwhere((heads @ tails.T > 0) & ~np.eye(len(entities), dtype=bool))
+    pairs = np.argwhere((heads @ tails.T > 0) & are_two)
+    return pairs, heads[pairs[:, 0]] * tails[pairs[:, 1]] > 0
 
 
 def _windows(tokenizer: Any, document: Mapping[str, Any], encoding: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -153,7 +160,7 @@ def of_bags(bags: pa.Table) -> tuple[Passages, np.ndarray, np.ndarray]:
         mentions.append((number, len(pairs[number])))
         pairs[number].append((0, 1) if head == ordered[0] else (1, 0))
         numbers[number].append(row)
-    passages = [Passage(*text, np.array(pairs[number])) for number, text in enumerate(texts)]
+    passages = [Passage(ids, own, np.array(pairs[number])) for number, (ids, own) in enumerate(texts)]
     owners, places = np.array(mentions).T
     firsts, ends = np.unique(owners, return_index=True)[1], bags.select(["head_id", "tail_id"])
     return Passages(passages, list(map(np.array, numbers.values())), firsts, ends), owners, places

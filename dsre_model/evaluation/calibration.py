@@ -41,6 +41,7 @@ class Calibration:
     facts: int
     relation_facts: list[int] | None = None  # validation's, for each of the model's relations; format 2 lacks them
     coverage: float = 1.0  # the share of true facts that the KB is taken to have, from `estimate_coverage`
+    verdicts: int = 0  # how many of a person's it was fitted on
 
     @classmethod
     def fit(cls, scores: np.ndarray, correct: np.ndarray, facts: int) -> "Calibration":
@@ -72,8 +73,7 @@ class Calibration:
     def ceiling(self) -> float:
         """Return the highest precision that validation vouches for at any threshold, by Wilson's lower bound."""
         _, candidates, hits = np.array(self.points).T
-        spread = _Z * np.sqrt(hits * (candidates - hits) / candidates + _Z**2 / 4)
-        return float(((hits + _Z**2 / 2 - spread) / (candidates + _Z**2)).max())
+        return float(wilson_interval(hits, candidates)[0].max())
 
     def confidence(self, scores: np.ndarray, relations: np.ndarray | None = None) -> np.ndarray:
         """Return the share of facts at each score, held below what validation can support.
@@ -106,6 +106,12 @@ class Calibration:
         sound = [threshold for threshold in every if threshold.candidates >= FEWEST_FACTS] or every
         reached = [threshold for threshold in sound if threshold.precision >= min_precision]
         return reached[-1] if reached else max(reversed(sound), key=lambda each: each.precision)
+
+
+def wilson_interval(hits: Any, trials: Any) -> tuple[Any, Any]:
+    """Return the ends of the 95% interval of a share (Wilson 1927), for numbers or for arrays."""
+    spread = _Z * np.sqrt(hits * (trials - hits) / trials + _Z**2 / 4)
+    return (hits + _Z**2 / 2 - spread) / (trials + _Z**2), (hits + _Z**2 / 2 + spread) / (trials + _Z**2)
 
 
 def estimate_coverage(scores: np.ndarray, is_judged: np.ndarray, facts: int) -> float:

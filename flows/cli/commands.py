@@ -17,8 +17,10 @@ import typer
 from dsre.flows import launch
 from dsre.flows.cli import terminal
 from dsre.flows.cli.clean import clean
-from dsre.flows.options import COMMANDS, Flag, LastStage, Options, declare_parameters
+from dsre.flows.options import COMMANDS, Flag, LastStage, ModelOptions, Options, declare_parameters
+from dsre.flows.request import config_for_model
 from dsre.flows.results import PartlyFailed
+from dsre.flows.servers.addresses import Ports, free_port, local_url
 from dsre.flows.servers.up import services
 from dsre.flows.servers.watchdog import IMPORT_THRESHOLD
 from dsre.storage.configs import TEMPLATES, write_template
@@ -37,6 +39,7 @@ app = typer.Typer(
 
 WorkspaceOption = Annotated[str, typer.Option(metavar="DIR", help=Options.model_fields["workspace"].description)]
 ConfigOption = Annotated[str | None, typer.Option(metavar="FILE", help=Options.model_fields["config"].description)]
+ReviewPort = Annotated[int | None, typer.Option(min=1, max=65535, help="At first 4300, if it is free.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -94,6 +97,30 @@ def list_extractions(
     _launch(partial(history, config, workspace=workspace, take_back=take_back), terminal.show_history, as_json)
 
 
+@app.command()
+def review(
+    config: ConfigOption = None,
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+    extraction: Annotated[str, typer.Option(metavar="ID", help="From `dsre history`. By default the latest.")] = "",
+    port: ReviewPort = None,
+) -> None:
+    """Serve a page on which to accept or reject extracted facts, until Ctrl-C. The next run learns from that."""
+    from dsre.flows.servers.review import Reviews, serve
+
+    path = config_for_model(ModelOptions(config=config, workspace=workspace, demo=True))
+    reviews = Reviews(opened := Workspace.existing(workspace), path)
+    chosen = reviews.open(extraction.strip().lower())
+    chosen.decisions.read()  # a file that cannot be read is best reported here
+    port = free_port(port, Ports.of(opened).review)
+    print(f"Review {len(chosen.facts):,} facts at {local_url(port)}/?extraction={chosen.id}")
+    print(
+        terminal.printable(f"Each verdict is saved at once in {chosen.decisions.own}. Ctrl-C stops the page."),
+        flush=True,
+    )
+    with suppress(KeyboardInterrupt):
+        serve(reviews, port)
+
+
 @app.command("clean")
 def clean_workspace(
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
@@ -134,17 +161,20 @@ def up(
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
     prefect_port: Annotated[int | None, typer.Option(min=1, max=65535, help="At first 4200, if it is free.")] = None,
     mlflow_port: Annotated[int | None, typer.Option(min=1, max=65535, help="At first 5000, if it is free.")] = None,
+    review_port: ReviewPort = None,
     schedule: Annotated[
         str, typer.Option(metavar="CRON", help='When dsre/extract runs from now on, such as "0 6 * * 1", or "off".')
     ] = "",
 ) -> None:
-    """Serve Prefect, the deployments and the MLflow UI until Ctrl-C."""
+    """Serve Prefect, the deployments, the MLflow UI and the review page until Ctrl-C."""
     log.info("Starting Prefect and MLflow ...")
     with (
         suppress(KeyboardInterrupt),
-        services(Workspace.open(workspace), prefect_port, mlflow_port, schedule) as running,
+        services(Workspace.open(workspace), prefect_port, mlflow_port, review_port, schedule) as running,
     ):
-        print(f"Prefect UI  {running.prefect_url}\nMLflow UI   {running.mlflow_url}\n")
+        print(
+            f"Prefect UI  {running.prefect_url}\nMLflow UI   {running.mlflow_url}\nReview      {running.review_url}\n"
+        )
         print(f"In another terminal, in this folder:\n\n    prefect deployment run {running.deployment} --watch\n")
         for note in running.notes:
             print(terminal.printable(note))

@@ -47,6 +47,7 @@ def show_facts(result: dict[str, Any]) -> None:
         _show_table("The most confident facts", [["Head", "Relation", "Tail", "Confidence", "In KB"], *rows], texts=3)
     _show_lines(extraction_summary(result))
     _show_places({"facts": result["output"], "model": result["model"], "MLflow": result["mlflow_url"]})
+    print("\n`dsre review` serves a page on which you can accept or reject these facts.")
 
 
 def show_labels(result: dict[str, Any]) -> None:

@@ -17,6 +17,7 @@ class Ports:
 
     prefect: int = 4200
     mlflow: int = 5000
+    review: int = 4300
 
     @classmethod
     def of(cls, workspace: Workspace) -> "Ports":
@@ -38,6 +39,10 @@ def users_mlflow_server() -> str | None:
 
 def mlflow_url(workspace: Workspace) -> str:
     return users_mlflow_server() or local_url(Ports.of(workspace).mlflow)
+
+
+def review_url(workspace: Workspace, extraction: str) -> str:
+    return f"{local_url(Ports.of(workspace).review)}/?extraction={extraction}"
 
 
 def mlflow_page(route: str, **query: str) -> str:

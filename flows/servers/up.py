@@ -1,4 +1,4 @@
-"""`dsre up`: a Prefect server, the deployments and the MLflow UI."""
+"""`dsre up`: a Prefect server, the deployments, the MLflow UI and the review page."""
 
 import os
 import time
@@ -32,6 +32,7 @@ from dsre_model.progress import log
 class Services:
     prefect_url: str
     mlflow_url: str
+    review_url: str
     servers: list[Server]  # the deployments' runner is last
     deployment: str  # the name of the one that runs every stage
     notes: list[str]  # on names and schedules, for the user
@@ -49,9 +50,9 @@ class Services:
 
 @contextmanager
 def services(
-    workspace: Workspace, prefect_port: int | None, mlflow_port: int | None, schedule: str = ""
+    workspace: Workspace, prefect_port: int | None, mlflow_port: int | None, review_port: int | None, schedule: str = ""
 ) -> Iterator[Services]:
-    """Start all three, except a server that the user has named. `schedule` is for dsre/extract."""
+    """Start all four, except a server that the user has named. `schedule` is for dsre/extract."""
     if schedule not in ("", NO_SCHEDULE):
         _check_schedule(schedule)
     with kept_private(workspace), ExitStack() as stack:
@@ -62,7 +63,11 @@ def services(
         except Timeout:
             raise DsreError(f"`dsre up` already serves {workspace.root}.\nUse it, or stop it first.") from None
         usual = Ports.of(workspace)
-        ports = Ports(free_port(prefect_port, usual.prefect), free_port(mlflow_port, usual.mlflow))
+        ports = Ports(
+            free_port(prefect_port, usual.prefect),
+            free_port(mlflow_port, usual.mlflow),
+            free_port(review_port, usual.review),
+        )
         ports.remember(workspace)
         servers: list[Server] = []
 
@@ -82,6 +87,9 @@ def services(
             servers.append(prefect.server)
             stack.enter_context(announced(ports.prefect))
 
+        page = ["dsre.flows.servers.review", str(workspace.root), str(ports.review)]
+        servers.append(review := stack.enter_context(python_server(workspace, "review", page, {})))
+
         ready = workspace.root / "locks" / "deployments.ready"
         ready.unlink(missing_ok=True)
         command = ["dsre.flows.servers.deployments", str(workspace.root), str(ready), schedule, kind]
@@ -89,7 +97,10 @@ def services(
         runner.wait_until(ready.exists)
         if not users_mlflow_server():
             servers[0].wait_until(lambda: answers(ports.mlflow, "/health"))
-        yield Services(prefect_url, _runs_page(workspace), [*servers, runner], **read_json(ready))
+        review.wait_until(lambda: answers(ports.review, "/"))
+        yield Services(
+            prefect_url, _runs_page(workspace), local_url(ports.review), [*servers, runner], **read_json(ready)
+        )
 
 
 def _runs_page(workspace: Workspace) -> str:

@@ -1,6 +1,7 @@
-"""Keep the stored links between Prefect's and MLflow's runs working when `dsre up` gets other ports."""
+"""Keep the stored links between Prefect, MLflow and the review page working when `dsre up` gets other ports."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import asdict
 
 from prefect.client.orchestration import get_client
@@ -21,30 +22,38 @@ def follow_ports(workspace: Workspace, owns_prefect: bool) -> None:
     ports, done = Ports.of(workspace), workspace.root / "linked-ports.json"
     if done.exists() and read_json(done) == asdict(ports):
         return
+    by_path = {r"/\?extraction=": ports.review}  # a link's path tells which server it is to
+    by_path |= {} if users_mlflow_server() else {"/#/": ports.mlflow}
+    by_path |= {r"/[\w-]*runs/": ports.prefect} if owns_prefect else {}
     flow_runs = [each for journal in journals(workspace) for each in journal.read().get("flow_run", []) if each]
     for start in range(0, len(flow_runs), _RUNS_AT_ONCE):
-        if not users_mlflow_server():
-            _links_to_mlflow(flow_runs[start : start + _RUNS_AT_ONCE], local_url(ports.mlflow))
-    if owns_prefect:
-        _links_to_prefect(workspace, set(flow_runs), local_url(ports.prefect))
+        _links_in_prefect(flow_runs[start : start + _RUNS_AT_ONCE], by_path)
+    if flow_runs:
+        _links_in_mlflow(workspace, set(flow_runs), by_path)
     replace_json(done, asdict(ports))
 
 
-def _links_to_mlflow(flow_runs: list[str], server: str) -> None:
+def _moved(text: str, by_path: Mapping[str, int]) -> str:
+    for path, port in by_path.items():
+        text = re.sub(f"{_OWN_SERVER}(?={path})", local_url(port), text)
+    return text
+
+
+def _links_in_prefect(flow_runs: list[str], by_path: Mapping[str, int]) -> None:
     links = ArtifactFilter.model_validate(
-        {"flow_run_id": {"any_": flow_runs}, "key": {"any_": ["mlflow-run", "report"]}}
+        {"flow_run_id": {"any_": flow_runs}, "key": {"any_": ["mlflow-run", "report", "review"]}}
     )
     with get_client(sync_client=True) as prefect:
         for artifact in prefect.read_artifacts(artifact_filter=links):
-            if (moved := re.sub(_OWN_SERVER, server, str(artifact.data))) != artifact.data:
+            if (moved := _moved(str(artifact.data), by_path)) != artifact.data:
                 prefect.update_artifact(artifact.id, ArtifactUpdate(data=moved))
 
 
 @explained()
-def _links_to_prefect(workspace: Workspace, flow_runs: set[str], server: str) -> None:
+def _links_in_mlflow(workspace: Workspace, flow_runs: set[str], by_path: Mapping[str, int]) -> None:
     client = open_client(workspace)
-    for run in runs_where(client, f"tags.`prefect.flow_run_url` LIKE 'http://{HOST}:%'", most=50_000):
+    for run in runs_where(client, f"tags.`{DESCRIPTION}` LIKE '%http://{HOST}:%'", most=50_000):
         tags = run.data.tags
         for name in ("prefect.flow_run_url", DESCRIPTION) if tags.get("prefect.flow_run_id") in flow_runs else ():
-            if (moved := re.sub(rf"{_OWN_SERVER}(?=/[\w-]*runs/)", server, tags.get(name, ""))) != tags.get(name, ""):
+            if (moved := _moved(tags.get(name, ""), by_path)) != tags.get(name, ""):
                 client.set_tag(run.info.run_id, name, moved)

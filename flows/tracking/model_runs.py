@@ -76,6 +76,7 @@ class ModelRuns:
             self.models[label] = model = store_model(run, folder, digest, self._params(label))
             self.results[label]["model_uri"] = model.uri
             tags = {"trained_on": history["device"], "model_uri": model.uri} | log_manifest(run, output)
+            tags |= {"evaluated.key": evaluated.folder.name}
             run.log(metrics=history["metrics"], tags=tags, model_id=model.id)
             if is_last:
                 self.open.pop(label).end()

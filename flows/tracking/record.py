@@ -26,6 +26,7 @@ from dsre.tasks.config.idle_settings import section_in_use, settings_in_use
 from dsre.tasks.config.schema import Config
 from dsre.tasks.config.trainings import Training
 from dsre.tasks.report.tables import markdown_table, markdown_text
+from dsre.tasks.review.verdicts import VERDICTS_FILE
 from dsre.tasks.stage import Output
 from dsre_model.errors import without_credentials
 from dsre_model.progress import log
@@ -79,6 +80,15 @@ class Record:
 
     def bags(self, output: Output) -> None:
         self._stage(output, output.folder / "bags")
+
+    def verdicts(self, output: Output) -> Path | None:
+        """Log how many verdicts there are, and return their file unless there are none."""
+        report = read_json(output.folder / "report.json")
+        self.result["verdicts"] = counts = report["counts"]
+        self.parent.log(metrics={f"verdicts_{name}": count for name, count in counts.items()})
+        log.info("Learning from %(accepted)d accepted and %(rejected)d rejected facts.", counts)
+        self.notes(report["notes"])
+        return output.folder / VERDICTS_FILE if any(counts.values()) else None
 
     def notes(self, notes: Iterable[str]) -> None:
         """Log what the user should know, and keep it for the end of the run."""
@@ -145,11 +155,13 @@ class Record:
             write_spreadsheet(missed, path := Path(folder) / "missed.csv")
             self.parent.log_path(path)
 
-    def facts(self, lines: Iterable[str]) -> None:
-        """Show what an extraction wrote and left out, on the run's pages in Prefect and MLflow."""
+    def facts(self, lines: Iterable[str], review_url: str) -> None:
+        """Show what an extraction wrote and left out, and where to review it, in Prefect and MLflow."""
         text = "\n\n".join(map(markdown_text, lines))
         create_markdown_artifact(text, key="facts")
-        self.parent.log(tags={DESCRIPTION: f"{self.tags[DESCRIPTION]}\n\n{text[:_LONGEST_DESCRIPTION]}"})
+        create_link_artifact(review_url, link_text="Review these facts", key="review")
+        top = f"{self.tags[DESCRIPTION]} · [Review these facts]({review_url})"
+        self.parent.log(tags={DESCRIPTION: f"{top}\n\n{text[:_LONGEST_DESCRIPTION]}"})
 
     @property
     def _report_page(self) -> str:

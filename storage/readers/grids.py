@@ -1,6 +1,7 @@
 """Read the cells of a delimited file, a workbook or a Parquet file, all as text."""
 
 import csv
+import json
 import re
 import warnings
 import zipfile
@@ -161,6 +162,8 @@ def _as_text(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode()
     if isinstance(value, list):
+        if value and isinstance(value[0], dict):  # as an output's evidence is
+            return json.dumps(value, default=str)
         return "|".join(map(_as_text, value))
     if isinstance(value, float) and value.is_integer():  # a column of ids turns into floats where one is missing
         return str(int(value))

@@ -1,15 +1,16 @@
 """Load dsre.toml, with errors that name the setting and the remedy."""
 
 import tomllib
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from dsre.storage.datasets import files_in
-from dsre.tasks.config.schema import Config
+from dsre.storage.workspace import DEFAULT_DECISIONS
+from dsre.tasks.config.schema import Config, DecisionSettings
 from dsre.tasks.config.train_section import TrainSettings
 from dsre_model.errors import DsreError
 
@@ -24,11 +25,17 @@ def load_config(path: Path, corpus: Sequence[str] | None = None) -> Config:
 
     Extraction passes `corpus`. Those files, or [extract]'s if it is empty, then replace the training text under [data].
     """
-    try:
+    with _explained(path):
         table = _table(path)
         if corpus is not None:
             table = _with_corpus(table, corpus)
         return Config.model_validate(table, context=path.absolute().parent)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         culprit = Path(error.filename or path)  # it may be an input that the config names
         remedy = f"Give the path of a {DEFAULT_CONFIG}" if culprit == path else "Check it and its folder"
@@ -44,12 +51,20 @@ def load_config(path: Path, corpus: Sequence[str] | None = None) -> Config:
         raise DsreError(f"{path}: {explain(error)}") from error
 
 
+def load_without_inputs(path: Path) -> DecisionSettings:
+    """Read what [data] says of the verdicts alone, so that a review needs none of the other files."""
+    with _explained(path):
+        data = _lowered(_lowered(_table(path)).get("data"))
+        kept = {name: data[name] for name in ("decisions", "encoding") if name in data}
+        return DecisionSettings.model_validate(kept, context=path.absolute().parent)
+
+
 def named_inputs(path: Path) -> list[Path]:
     """Return the files, folders and globs that a valid config names, whether or not they exist."""
     sections = _lowered(_table(path))
     data, extract = _lowered(sections.get("data")), _lowered(sections.get("extract"))
     values = [
-        *(data.get(name) for name in (*_OF_TRAINING, "kb", "entities") if name != "dataset"),
+        *(data.get(name) for name in (*_OF_TRAINING, "kb", "entities", "decisions") if name != "dataset"),
         *(extract.get(name) for name in ("corpus", "rejected", "gold")),
     ]
     entries = [entry for value in values for entry in (value if isinstance(value, list) else [value])]
@@ -57,7 +72,7 @@ def named_inputs(path: Path) -> list[Path]:
     if (dataset := path.absolute().parent / Path(str(data.get("dataset")).strip()).expanduser()).is_dir():
         with suppress(DsreError):  # a run that needs its files says what is wrong
             inputs += files_in(dataset).values()
-    return inputs
+    return [*inputs, path.absolute().parent / DEFAULT_DECISIONS]
 
 
 def _table(path: Path) -> dict[str, Any]:

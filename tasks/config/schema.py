@@ -5,6 +5,7 @@ A stage's cache key holds the values that it takes from here, and not this file'
 
 import codecs
 import difflib
+import glob
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ from pydantic import (
 from dsre.storage.datasets import BENCHMARKS, OPENNRE_URL
 from dsre.storage.readers.dates import parse_date
 from dsre.storage.readers.files import find_files
+from dsre.storage.workspace import DEFAULT_DECISIONS
 from dsre_model.schema import VALUE_TYPES
 from dsre_model.settings import ENGLISH_ENCODER, require
 
@@ -47,6 +49,7 @@ _INPUTS = (
     "predictions",
     "rejected",
     "gold",
+    "decisions",
 )
 _COLUMNS = {
     "kb": ("head", "relation", "tail"),
@@ -105,9 +108,14 @@ class Reading:
         return bool(self.ner or self.short_forms or self.values)
 
 
-def _existing_file(path: Path, info: ValidationInfo) -> Path:
+def _file_to_be(path: Path, info: ValidationInfo) -> Path:
     path = (info.context or Path()) / path.expanduser()
     require(not path.is_dir(), f"{path} is a folder. Give one file")
+    return path
+
+
+def _existing_file(path: Path, info: ValidationInfo) -> Path:
+    path = _file_to_be(path, info)
     require(path.is_file(), f"{path} does not exist. Paths start from the folder of the config")
     return path
 
@@ -159,7 +167,10 @@ def _by_input(encoding: Any) -> Any:
 def _corpus_files(entries: Any, info: ValidationInfo) -> dict[str, Path]:
     listed = entries if isinstance(entries, list) else [entries]
     require(bool(listed) and all(isinstance(e, str) and e for e in listed), "give a file, folder or glob, or a list")
-    return find_files(listed, info.context or Path(), [path for path in info.data.values() if isinstance(path, Path)])
+    base, others = info.context or Path(), [path for path in info.data.values() if isinstance(path, Path)]
+    verdicts = [base / DEFAULT_DECISIONS, *filter(None, [info.data.get("decisions")])]
+    copies = [copy for path in verdicts for copy in path.parent.glob(f"{glob.escape(path.stem)}.[0-9]*{path.suffix}")]
+    return find_files(listed, base, [*others, *verdicts, *copies])
 
 
 def _dataset(name: Any, info: ValidationInfo) -> Path | str:
@@ -214,7 +225,18 @@ class Section(BaseModel):
         return known_keys(values, cls.model_fields) if isinstance(values, dict) else values
 
 
-class DataSettings(Section):
+class DecisionSettings(Section):
+    """These are the settings of [data] that a review needs."""
+
+    decisions: Annotated[Path, AfterValidator(_file_to_be)] | None = None  # `dsre review` creates it
+    encoding: Annotated[dict[str, Annotated[str, AfterValidator(_codec)]], BeforeValidator(_by_input)] = {}
+
+    def encodings(self, *inputs: str) -> dict[str, str]:
+        """Return the encoding of each of these inputs, which is UTF-8 unless the config gives another."""
+        return {name: self.encoding.get(name, "utf-8") for name in inputs}
+
+
+class DataSettings(DecisionSettings):
     """[data] names the input files, and says how to read them."""
 
     dataset: Annotated[Path | str, PlainValidator(_dataset)] | None = None
@@ -229,18 +251,13 @@ class DataSettings(Section):
     vectors: InputFile | None = None
     corpus: Annotated[dict[str, Path], BeforeValidator(_corpus_files)] | None = None
     language: Annotated[str, AfterValidator(str.lower)] = "en"
-    encoding: Annotated[dict[str, Annotated[str, AfterValidator(_codec)]], BeforeValidator(_by_input)] = {}
     columns: Annotated[dict[str, dict[str, Text]], BeforeValidator(_columns)] = {}
     date_format: str | None = None
 
     @property
     def files(self) -> list[Path]:
         """Return every input file."""
-        return [*(path for _, path in self if isinstance(path, Path)), *(self.corpus or {}).values()]
-
-    def encodings(self, *inputs: str) -> dict[str, str]:
-        """Return the encoding of each of these inputs, which is UTF-8 unless the config gives another."""
-        return {name: self.encoding.get(name, "utf-8") for name in inputs}
+        return [*(path for _, path in self if isinstance(path, Path) and path.exists()), *(self.corpus or {}).values()]
 
     @field_validator("name")
     @classmethod
@@ -355,6 +372,7 @@ class ExtractSettings(Section):
     min_precision: Annotated[float, Field(gt=0, le=1)] | None = None
     min_confidence: Annotated[float, Field(ge=0, le=1)] | None = None
     new_only: bool = False
+    accepted: bool = False
     rejected: Texts = []
     ner: Text | None = None
     evidence: Count = 3

@@ -11,10 +11,12 @@ from dsre.tasks.data.kb_values import kb_facts
 from dsre.tasks.data.relation_types import RelationTypes
 from dsre.tasks.data.shards import tables_in
 from dsre.tasks.data.splits import is_in_train
+from dsre.tasks.review.learning import documents_of_evidence
+from dsre.tasks.review.verdicts import NO_VERDICTS, once_each
 from dsre.tasks.stage import stage
 from dsre.tasks.text.names import NAMES, read_entity_types
 from dsre.tasks.text.spans_table import rows_of
-from dsre_model.schema import DOCUMENTS, FACTS, write_table
+from dsre_model.schema import DOCUMENTS, FACTS, read_table, write_table
 
 _WITH_A_FACT, _WITHOUT_A_FACT = 6_000_000, 2_000_000  # characters. The default steps read about five million
 
@@ -31,25 +33,32 @@ def choose_documents(
     left_out_share: float,
     before: str | None,
     adds_relations: bool = True,
+    verdicts: Path | None = None,
 ) -> None:
     """Write the chosen documents, with the roles that each span may have, the relations, and their entities' facts.
 
     The pairs whose draw is below `left_out_share` have no say in the choice, and their facts are not written. With
     `before`, only earlier documents count. With `adds_relations`, those that no sentence states join `relations`.
+    The documents of the `verdicts` come first, and a verdict on other text brings its evidence as a document.
     """
     types = RelationTypes.load(relation_types.parent)
     facts = types.both_ways(kb_facts(kb, gazetteer)).filter(is_in_train(left_out_share))
     facts = facts.with_columns(rarity=1 / pl.len().over("relation"))
+    judged = pl.DataFrame(read_table(verdicts)) if verdicts else NO_VERDICTS
     chosen = pl.DataFrame(DOCUMENTS.empty_table()).with_columns(rank=pl.lit(0.0), has_fact=False)
     for documents in (table for shard in shards.values() for table in tables_in(shard, "documents")):
         documents = documents.filter(
             pl.col("spans").list.len() > 1, pl.col("date") < date.fromisoformat(before) if before else True
         )
-        chosen = _within_budget(pl.concat([chosen, _ranked(documents, facts)]))
+        chosen = _within_budget(pl.concat([chosen, _ranked(documents, facts, judged)]))
     names = sorted({*read_json(relations), *(_facts_in(chosen, facts)["relation"] if adds_relations else ())})
     write_json(output / "relations.json", names)
     entities = read_entity_types(gazetteer / NAMES)
-    documents = types.with_roles(chosen.select(DOCUMENTS.names), entities, names)
+    elsewhere = once_each(
+        judged.join(_stated_in(chosen, judged), on=FACTS.names, how="anti", maintain_order="left"), types.symmetric
+    )
+    chosen = pl.concat([chosen.select(DOCUMENTS.names), documents_of_evidence(elsewhere)])
+    documents = types.with_roles(chosen, entities, names)
     documents.rechunk().write_parquet(output / "documents.parquet")
     own = facts.filter(pl.col("relation").is_in(names)).join(
         _ids_in(chosen), left_on="head_id", right_on="id", how="semi"
@@ -69,12 +78,22 @@ def _facts_in(documents: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _ranked(documents: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
+def _stated_in(documents: pl.DataFrame, verdicts: pl.DataFrame) -> pl.DataFrame:
+    """Return each verdict's fact with the `row` of each document that has its entities and its best sentence."""
+    sentence = pl.col("evidence").list.first().struct.field("text").fill_null("")
+    found = _facts_in(documents, verdicts.select(*FACTS.names, sentence=sentence))
+    return found.filter(pl.lit(documents["text"].gather(found["row"])).str.contains(pl.col("sentence"), literal=True))
+
+
+def _ranked(documents: pl.DataFrame, facts: pl.DataFrame, verdicts: pl.DataFrame) -> pl.DataFrame:
     """Give each document a random `rank`, which tends to be lower if it has a fact of a rare relation."""
+    is_judged = pl.col("row").is_in(_stated_in(documents, verdicts)["row"].implode())
     rarest = _facts_in(documents, facts).group_by("row").agg(pl.col("rarity").max())
     numbered = documents.with_row_index("row").join(rarest, on="row", how="left", maintain_order="left")
     rank = pl.col("text").hash() / 2**64 / pl.col("rarity").sqrt().fill_null(1)
-    return numbered.select(*DOCUMENTS.names, rank=rank, has_fact=pl.col("rarity").is_not_null())
+    return numbered.select(
+        *DOCUMENTS.names, rank=rank * ~is_judged, has_fact=pl.col("rarity").is_not_null() | is_judged
+    )
 
 
 def _within_budget(documents: pl.DataFrame) -> pl.DataFrame:

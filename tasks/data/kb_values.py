@@ -92,6 +92,15 @@ def with_value_ids(facts: pl.DataFrame, gazetteer: Path) -> pl.DataFrame:
     return facts.with_columns(pl.col("tail_id").replace(values["id"], values["value_id"])).unique(maintain_order=True)
 
 
+def entities_with_value_ids(kb: Path, gazetteer: Path) -> pl.DataFrame:
+    """Return the KB's ids, names and aliases, with each value under its id and the KB's id for it among the aliases."""
+    entities = pl.DataFrame(read_table(kb / "entities.parquet", ["id", "name", "aliases"]))
+    values = pl.read_parquet(gazetteer / VALUES, columns=["id", "value_id"], glob=False)
+    aliases = pl.when(pl.col("value_id").is_null()).then("aliases").otherwise(pl.concat_list("aliases", "id"))
+    joined = entities.join(values, on="id", how="left")
+    return joined.with_columns(aliases, id=pl.coalesce("value_id", "id")).drop("value_id")
+
+
 def kb_facts(kb: Path, gazetteer: Path) -> pl.DataFrame:
     """Return the facts of an output of read_kb, with each value under its id."""
     return with_value_ids(pl.DataFrame(read_table(kb / "facts.parquet", FACTS.names)), gazetteer)

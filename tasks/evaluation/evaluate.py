@@ -45,8 +45,9 @@ def evaluate(
     }
     sampled = {name: loaded.score_bags(sample) for name, sample in samples.items() if len(sample)}
     # These are measured against the KB, so they are not raised for what it lacks.
-    uncorrected = loaded.calibration and replace(loaded, calibration=replace(loaded.calibration, coverage=1))
-    confidences = uncorrected.confidences(scores) if uncorrected else None
+    confidences = None
+    if loaded.calibration and not loaded.calibration.verdicts:
+        confidences = replace(loaded, calibration=replace(loaded.calibration, coverage=1)).confidences(scores)
     held_out = HeldOut(bags, read_table(test_facts), loaded.relations, train_mentions)
     held_out.write_metrics(scores, sampled, output, confidences)
     write_json(output / "examples.json", _examples(loaded, mentions, held_out, scores))

@@ -7,7 +7,7 @@ import polars as pl
 
 from dsre.storage.workspace import read_json
 from dsre.tasks.config.schema import Config
-from dsre.tasks.data.kb_values import VALUES, kb_facts, with_value_ids
+from dsre.tasks.data.kb_values import kb_facts, with_value_ids
 from dsre.tasks.data.relation_types import RelationTypes, stated_for
 from dsre.tasks.text.names import NAMES, read_entity_types
 from dsre_model.schema import FACTS, read_table
@@ -41,10 +41,3 @@ class KnownFacts:
     def reported_in(self, output: Path) -> pl.DataFrame:
         """Return an earlier output's facts as they are spelt today. Before format 4, a value had the KB's id."""
         return self.types.both_ways(with_value_ids(pl.DataFrame(read_table(output, FACTS.names)), self.gazetteer))
-
-    def with_value_ids(self, entities: pl.DataFrame) -> pl.DataFrame:
-        """Return the KB's entities with each value under its id, and the KB's id for it among the aliases."""
-        values = pl.read_parquet(self.gazetteer / VALUES, columns=["id", "value_id"], glob=False)
-        aliases = pl.when(pl.col("value_id").is_null()).then("aliases").otherwise(pl.concat_list("aliases", "id"))
-        joined = entities.join(values, on="id", how="left")
-        return joined.with_columns(aliases, id=pl.coalesce("value_id", "id")).drop("value_id")

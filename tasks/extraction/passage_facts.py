@@ -10,12 +10,15 @@ from dsre.tasks.data.relation_types import SIDES, RelationTypes
 from dsre.tasks.extraction.evidence import NO_CANDIDATES
 from dsre_model.document.passages import SOURCE
 from dsre_model.evaluation.calibration import Calibration
+from dsre_model.evaluation.metrics import correct_candidates
 from dsre_model.model import Model
 from dsre_model.schema import FACTS
 
 if TYPE_CHECKING:
     from dsre_model.document.learner import DocumentLearner
 
+# In logits, since a passage more often states a fact that is known. From 1 to 2 did best on PubMed's validation set.
+_KNOWN_BONUS = 1.5
 _SENTENCES = NO_CANDIDATES.schema["evidence"]
 _NAMES = [f"{side}_{name}" for side in SIDES for name in ("id", "name", "type")]
 STATEMENTS: dict[str, Any] = {
@@ -41,16 +44,16 @@ def statements(
     documents = types.with_roles(documents, entities, model.relations)
     passages = model.passages(documents.to_arrow())
     learner, rows, listed = cast("DocumentLearner", model.learner), [], documents.to_dicts()
+    is_known = correct_candidates(passages.pairs, model.relations, model.known_facts or FACTS.empty_table())
     for at, scored in learner.score_passages(passages.passages, model.symmetric_columns, label):
         document, sources = listed[passages.documents[at]], passages.passages[at].spans[:, SOURCE]
-        is_kept = (
-            model.confidences(scored.logits) >= min_confidence if model.calibration else np.ones_like(scored.logits)
-        )
+        logits = scored.logits + _KNOWN_BONUS * is_known[passages.numbers[at]]
+        is_kept = model.confidences(logits) >= min_confidence if model.calibration else np.ones_like(logits)
         for pair, column in np.argwhere(is_kept).tolist():
             head, tail = (document["spans"][sources[spans[pair, column]]] for spans in (scored.heads, scored.tails))
             if column in head["heads"] and column in tail["tails"]:
                 ends = [span[name] for span in (head, tail) for name in ("id", "name", "type")]
-                fact = [*ends, model.relations[column], document["document_id"], float(scored.logits[pair, column])]
+                fact = [*ends, model.relations[column], document["document_id"], float(logits[pair, column])]
                 rows.append(dict(zip(STATEMENTS, [*fact, list(_sentences(document, head, tail))], strict=True)))
     return pl.DataFrame(rows, STATEMENTS), len(passages.pairs)
 

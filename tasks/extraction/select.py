@@ -48,6 +48,8 @@ def choose_threshold(calibration: Calibration, settings: ExtractSettings) -> dic
 
 def confidence_basis(calibration: Calibration) -> str:
     """Say what the model's confidences rest on."""
+    if calibration.verdicts:
+        return f"Confidence rests on validation, and on {calibration.verdicts:,} verdicts that were not trained on."
     basis = f"Confidence rests on {calibration.facts:,} validation facts"
     if calibration.coverage == 1:
         return f"{basis}. It is too low where the KB lacks facts between its own names."
@@ -67,6 +69,22 @@ def calibration_note(model: Path, trust_code: bool) -> str | None:
     return note
 
 
+def with_accepted(
+    confident: pl.DataFrame, candidates: pl.LazyFrame, accepted: pl.DataFrame, only: bool
+) -> pl.DataFrame:
+    """Return the confident facts and the accepted candidates, which have a confidence of 1.
+
+    With `only`, return the accepted facts alone, and all of them. One that is no candidate has its verdict's evidence.
+    """
+    found = candidates.join(accepted.lazy(), on=FACTS.names, how="semi").collect()
+    others = (
+        accepted.drop("verdict").join(found, on=FACTS.names, how="anti") if only else accepted.clear().drop("verdict")
+    )
+    others = others.with_columns(sentences=pl.col("evidence").list.len())
+    sure = pl.concat([found, others], how="diagonal_relaxed").with_columns(confidence=1.0).cast(confident.schema)
+    return sure if only else pl.concat([sure, confident.join(accepted, on=FACTS.names, how="anti")])
+
+
 def choose_facts(
     candidates: pl.DataFrame, kb: pl.DataFrame, rejected: pl.DataFrame, earlier: Iterable[pl.DataFrame] | None
 ) -> tuple[pl.DataFrame, dict[str, int]]:
@@ -81,5 +99,7 @@ def choose_facts(
     for reported in earlier or ():
         facts = facts.join(reported, on=FACTS.names, how="anti")
     steps = {"in_kb": (every, wanted), "rejected": (wanted, allowed), "reported_before": (allowed, facts)}
-    in_order = facts.select(EXTRACTED.names).sort(-pl.col("confidence"), -pl.col("score"), *FACTS.names)
+    in_order = facts.select(EXTRACTED.names).sort(
+        -pl.col("confidence"), -pl.col("score"), *FACTS.names, nulls_last=True
+    )
     return in_order, {reason: len(before) - len(after) for reason, (before, after) in steps.items()}

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from importlib import resources
-from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
+from dsre.storage.exports.html import marked
 from dsre.storage.workspace import read_json
 from dsre.tasks.report.gaps import gaps_to_best
 from dsre.tasks.report.tables import Spread
@@ -52,7 +52,7 @@ def render_report(
         for number, name in enumerate(names)
     ]
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(pieces=_pieces, name_parts=_name_parts, points=_points, count="{:,}".format)
+    environment.filters.update(pieces=marked, name_parts=_name_parts, points=_points, count="{:,}".format)
     template = resources.files("dsre.tasks.report").joinpath("page.html").read_text(encoding="utf-8")
     html = environment.from_string(template).render(
         title=title,
@@ -84,20 +84,6 @@ def _model(folders: Sequence[Path], in_detail: bool) -> dict[str, Any]:
         examples = folders[0] / "examples.json"  # another system has none
         model["examples"] = read_json(examples) if examples.exists() else []
     return model
-
-
-def _pieces(sentence: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """Split a sentence at its spans, and return each piece's text with "head", "tail" or an empty string."""
-    spans = {side: (sentence[f"{side}_char_start"], sentence[f"{side}_char_end"]) for side in ("head", "tail")}
-    cuts = sorted({0, *spans["head"], *spans["tail"], len(sentence["text"])})
-    inner_first = sorted(spans, key=lambda side: spans[side][1] - spans[side][0])
-    return [
-        (
-            sentence["text"][start:end],
-            next((side for side in inner_first if spans[side][0] <= start < spans[side][1]), ""),
-        )
-        for start, end in pairwise(cuts)
-    ]
 
 
 def _name_parts(name: str) -> list[str]:

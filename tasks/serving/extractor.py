@@ -19,6 +19,7 @@ from dsre.tasks.data.relation_types import SIDES, RelationTypes
 from dsre.tasks.extraction.evidence import NO_CANDIDATES, Bags
 from dsre.tasks.extraction.passage_facts import pooled, statements
 from dsre.tasks.extraction.select import LOWEST_KEPT
+from dsre.tasks.review.learning import REJECTED
 from dsre.tasks.text.characters import fold
 from dsre.tasks.text.merging import merges_of, renamed_documents, renamed_mentions, spellings_in
 from dsre.tasks.text.name_forms import name_key
@@ -32,7 +33,7 @@ from dsre.tasks.text.tally import Tally
 from dsre_model.errors import DsreError, model_file
 from dsre_model.features.words import MENTIONS_AT_ONCE
 from dsre_model.model import Model
-from dsre_model.schema import DOCUMENTS, NEW, PAIR, TYPE_COLUMNS
+from dsre_model.schema import DOCUMENTS, FACTS, NEW, PAIR, TYPE_COLUMNS, read_table
 from dsre_model.settings import DocumentSettings
 
 MOST_TEXT_FOR_A_PAIR = 2_000_000  # characters, in one call. A pair's sentences are scored together, in memory
@@ -63,6 +64,10 @@ class Extractor:
             self.reading = load_reading(folder)
             with model_file(folder / NAMES) as path:
                 self.names = pl.read_parquet(path, glob=False)
+        self.rejected = pl.DataFrame(FACTS.empty_table())
+        if (folder / REJECTED).exists():
+            with model_file(folder / REJECTED) as path:
+                self.rejected = pl.DataFrame(read_table(path))
         if ner:
             self.reading = with_pipeline(self.reading, recognisers([fspath(ner)], Path())[0])
         # The tagger is loaded now, since a fetched model's folder does not last.
@@ -176,7 +181,7 @@ class Extractor:
     ) -> pl.DataFrame:
         """Score the mentions' bags and return the facts, most confident first. A bag's mentions agree in `by`.
 
-        A relation that the pair's types rule out is left out, or with `every_relation` has a confidence of 0.
+        A rejected fact, or one of the wrong types, is left out, or with `every_relation` has a confidence of 0.
         """
         self._check_options(min_confidence, evidence)
         if mentions.is_empty():
@@ -187,7 +192,9 @@ class Extractor:
         return self._fitting(pl.concat(facts), every_relation)
 
     def _fitting(self, facts: pl.DataFrame, every_relation: bool = False) -> pl.DataFrame:
-        facts = self.types.checked(facts, self.names).with_columns(pl.col("confidence") * pl.col("fits"))
+        facts = self.types.checked(facts, self.names)
+        facts = facts.with_columns(pl.col("fits") & ~pl.struct(FACTS.names).is_in(self.rejected.to_struct().implode()))
+        facts = facts.with_columns(pl.col("confidence") * pl.col("fits"))
         facts = facts.filter(pl.col("fits") | every_relation).drop("fits")
         return facts.sort("confidence", "score", descending=True, maintain_order=True)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import polars as pl
@@ -10,28 +10,35 @@ import pyarrow as pa
 
 from dsre.tasks.data.labels import is_inexact_date
 from dsre.tasks.data.splits import pair_draws
+from dsre.tasks.review.learning import Verdicts
 from dsre.tasks.text.spans_table import rows_of
-from dsre_model.document.labelled import MOST_OF_A_GROUP, Labelled
+from dsre_model.document.labelled import MOST_OF_A_GROUP, VERDICT_WEIGHT, Labelled
 from dsre_model.document.passages import Passages
 from dsre_model.evaluation.metrics import correct_candidates, facts_of, pair_rows
 from dsre_model.model import Model
 from dsre_model.schema import PAIR, read_table
 from dsre_model.settings import DocumentSettings
 
+if TYPE_CHECKING:
+    from dsre_model.document.learner import DocumentLearner
+
 _VALIDATED = 300_000  # pieces
 
 
-def labelled_by_kb(chosen: Path, model: Model, val: tuple[float, float], left_out: float) -> tuple[Labelled, Labelled]:
+def labelled_by_kb(
+    chosen: Path, model: Model, val: tuple[float, float], left_out: float, verdicts: Verdicts
+) -> tuple[Labelled, Labelled]:
     """Return the passages to train on and those to validate on, from an output of choose_documents.
 
     The pairs whose draw is in the range `val` validate, and those below `left_out` count for nothing. Neither kind is
-    in the loss. An unlabelled candidate weighs less there, unless the KB has another tail for its head.
+    in the loss. An unlabelled candidate weighs less there, unless the KB has another tail for its head. A verdict
+    weighs more, and one that calibrates is not in the loss either.
     """
     documents = pl.read_parquet(chosen / "documents.parquet", glob=False)
     passages, spans, relations = model.passages(documents.to_arrow()), rows_of(documents, "spans"), model.relations
     pairs = pl.DataFrame(passages.pairs).with_row_index("pair")
-    facts = pl.DataFrame(read_table(chosen / "facts.parquet"))
-    facts = facts.with_columns(column=pl.col("relation").replace_strict(relations, range(len(relations))))
+    column = pl.col("relation").replace_strict(relations, range(len(relations)), return_dtype=pl.Int64)
+    facts = verdicts.applied_to(pl.DataFrame(read_table(chosen / "facts.parquet"))).with_columns(column=column)
 
     def split(table: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         draws = pair_draws(table).to_numpy()
@@ -57,7 +64,14 @@ def labelled_by_kb(chosen: Path, model: Model, val: tuple[float, float], left_ou
     is_new = pairs.select(pl.any_horizontal(pl.col(PAIR).is_in(spans.filter("is_new")["id"].implode()))).to_numpy()
     trains, validates = (each[:, None] for each in split(pairs))
 
-    train = _training(passages, labels, has_other_tail, counts & trains, model.learner.settings)
+    is_sure, calibrates = (
+        correct_candidates(passages.pairs, relations, each.to_arrow())
+        for each in (verdicts.training, verdicts.calibrating)
+    )
+    train = _training(
+        passages, labels, has_other_tail, (counts | is_sure) & trains & ~calibrates, model.learner.settings
+    )
+    train.weights[is_sure] = VERDICT_WEIGHT
     return train, _validation(
         Labelled(passages, labels, validates & counts, is_unknown=is_new & ~labels & ~has_other_tail)
     )
@@ -94,20 +108,24 @@ def _groups(passages: Passages) -> list[list[int]]:
 
 
 def _validation(val: Labelled) -> Labelled:
-    """Return a random sample of the passages, each with only the pairs that validate."""
-    passages, kept, numbers, rows, size = val.passages, [], [], [], 0
+    """Return a random sample of the passages that have a pair which validates."""
+    passages, rows, size = val.passages, [], 0
     for at in np.random.default_rng(0).permutation(len(passages.passages)):
-        passage, own = passages.passages[at], passages.numbers[at]
-        if size < _VALIDATED and (wanted := val.weights[own].any(axis=1)).any():
-            ends = {tuple(sorted(pair)) for pair in passage.pairs[wanted].tolist()}
-            wanted = np.array([tuple(sorted(pair)) in ends for pair in passage.pairs.tolist()])  # with their reverses
-            kept.append(passage._replace(pairs=passage.pairs[wanted]))
-            numbers.append(own[wanted])
+        if size < _VALIDATED and val.weights[passages.numbers[at]].any():
             rows.append(at)
-            size += len(passage.ids)
+            size += len(passages.passages[at].ids)
+    kept, numbers = [passages.passages[at] for at in rows], [passages.numbers[at] for at in rows]
     is_seen = np.isin(np.arange(len(val.labels)), np.concatenate([[-1], *numbers]))[:, None]
     sample = replace(passages, passages=kept, numbers=numbers, documents=passages.documents[rows])
     return replace(val, passages=sample, weights=val.weights & is_seen)
+
+
+def scores_of(model: Model, passages: Passages, pairs: pa.Table) -> tuple[pa.Table, np.ndarray]:
+    """Return those of the pairs that a sample of the passages has, and the model's scores of them."""
+    is_wanted = pair_rows(pairs, passages.pairs)[:, None] >= 0
+    sample = _validation(Labelled(passages, is_wanted, is_wanted))
+    scores = cast("DocumentLearner", model.learner).score_pairs(sample.passages, model.symmetric_columns)
+    return passages.pairs.filter(sample.weights[:, 0]), scores[sample.weights[:, 0]]
 
 
 def judged_pairs(val: Labelled, relations: list[str]) -> pl.DataFrame:

@@ -19,6 +19,7 @@ from dsre.storage.workspace import MANIFEST, read_json, replace_json, write_json
 from dsre.tasks.config.schema import Reading
 from dsre.tasks.data.relation_types import RelationTypes
 from dsre.tasks.data.splits import pair_draws
+from dsre.tasks.review.learning import Verdicts, bags_with
 from dsre.tasks.stage import checkpoint_of, stage
 from dsre.tasks.text.saved_reading import TAGGER, save_reading
 from dsre.tasks.training.coverage import coverage_of
@@ -63,13 +64,16 @@ def train(
     fold: tuple[int, int] | None,
     documents: Documents | Path | None = None,
     unknown: Path | None = None,
+    verdicts: Path | None = None,
+    val_draws: tuple[float, float] = (0, 0),
 ) -> None:
     """Train one model on the training bags, and save it with the history of its epochs.
 
     With `fold`, that part of train validates in place of val. `pretrained` is the output of fetch_transformer, and
     `tagger` that of learn_tagger. With `documents`, the model reads those in place of the bags' sentences. They are a
     corpus's, or a file of the labelled documents that the bags came from. `unknown` is align's sample of new names'
-    pairs, by which the confidences are corrected.
+    pairs, by which the confidences are corrected. `verdicts` is a file of read_verdicts, and with it `val_draws` is
+    the range of validation's pairs.
     """
     bags = _split_at_fold(read_table(train_bags), *fold) if fold else (read_table(train_bags), read_table(val_bags))
     device = device_of(settings.wanted_device)
@@ -78,11 +82,14 @@ def train(
     with gpu_lock(device):
         model = Model.untrained(WordFeaturiser.load(vocabulary), np.load(embeddings), read_json(relations), settings)
         model.symmetric = RelationTypes.load(relation_types.parent).symmetric if relation_types else []
-        labelled = None
+        labelled, judged = None, Verdicts.load(verdicts, model, val_draws, may_see_test=False)
+        if verdicts:
+            relabelled, calibrating = bags_with(judged, model, bags, reading.language)
+            bags = relabelled, bags[1]
         if isinstance(documents, Path):
             labelled = labelled_by_bags(documents, model, bags)
         elif documents:
-            labelled = labelled_corpus(documents, model, output)
+            labelled = labelled_corpus(documents, model, judged, output)
         history = model.fit(
             *bags,
             label=current_work(),
@@ -93,7 +100,10 @@ def train(
         )
         if unknown and model.calibration:
             model.calibration = replace(model.calibration, coverage=coverage_of(model, bags[1], unknown))
+        if verdicts and len(calibrating):
+            judged.calibrate(model, calibrating, model.score_bags(calibrating))
         model.save(output / "model")
+    judged.save_rejected(output / "model")
     # With these, the folder is all that it takes to read raw text.
     for file in filter(None, [names, relation_types]):
         shutil.copyfile(file, output / "model" / file.name)
@@ -111,9 +121,9 @@ def train(
     write_json(output / HISTORY, {"device": device, "metrics": metrics, "epochs": epochs})
 
 
-def labelled_corpus(documents: Documents, model: Model, output: Path) -> tuple[Labelled, Labelled]:
+def labelled_corpus(documents: Documents, model: Model, verdicts: Verdicts, output: Path) -> tuple[Labelled, Labelled]:
     """Return the passages to train and to validate on, and write the latter's pairs for other models to be tried on."""
-    train, val = labelled_by_kb(documents["chosen"], model, documents["val"], documents["left_out"])
+    train, val = labelled_by_kb(documents["chosen"], model, documents["val"], documents["left_out"], verdicts)
     if not train.labels.any():
         raise DsreError("No document has both entities of a training fact.\nBring more text, or more known facts.")
     judged_pairs(val, list(model.relations)).write_parquet(output / VALIDATED)

@@ -1,9 +1,13 @@
 """The tests share one project and one `dsre up`, since it takes a while to start."""
 
 import shutil
+import subprocess
+from contextlib import ExitStack, contextmanager
 
 import pytest
-from terminal import dsre_json, dsre_up, write_project
+from terminal import BIN, dsre_json, dsre_up, environment, write_project
+
+from dsre.flows.servers.addresses import free_port
 
 USERS_ENV = "SECRET=kept\n"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -64,6 +68,27 @@ def folder(project, tmp_path, monkeypatch):
     (tmp_path / "dsre.toml").write_text((project / "dsre.toml").read_text() + "[run]\nworkers = 1\n")
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@contextmanager
+def dask(folder, arguments):
+    with (folder / "dask.log").open("a") as log:
+        options = {"cwd": folder, "env": environment(folder), "stdout": log, "stderr": log}
+        process = subprocess.Popen([BIN / "dask", *arguments.split(), "--host", "127.0.0.1"], **options)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    port, quiet = free_port(), "--no-dashboard --dashboard-address 127.0.0.1:0"
+    worker = f"worker tcp://127.0.0.1:{port} --nthreads 1 --no-nanny --local-directory {tmp_path} {quiet}"
+    with ExitStack() as stack:
+        stack.enter_context(dask(tmp_path, f"scheduler --port {port} {quiet}"))
+        yield f"tcp://127.0.0.1:{port}", [stack.enter_context(dask(tmp_path, worker)) for _ in range(2)]
 
 
 @pytest.fixture(scope="module")

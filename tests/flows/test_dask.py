@@ -4,34 +4,9 @@ import json
 import re
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
 
 import psutil
-import pytest
 from terminal import BIN, command, dsre_json, environment, outputs, write_project
-
-from dsre.flows.servers.addresses import free_port
-
-
-@contextmanager
-def dask(folder, arguments):
-    with (folder / "dask.log").open("a") as log:
-        options = {"cwd": folder, "env": environment(folder), "stdout": log, "stderr": log}
-        process = subprocess.Popen([BIN / "dask", *arguments.split(), "--host", "127.0.0.1"], **options)
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.wait()
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    port, quiet = free_port(), "--no-dashboard --dashboard-address 127.0.0.1:0"
-    worker = f"worker tcp://127.0.0.1:{port} --nthreads 1 --no-nanny --local-directory {tmp_path} {quiet}"
-    with ExitStack() as stack:
-        stack.enter_context(dask(tmp_path, f"scheduler --port {port} {quiet}"))
-        yield f"tcp://127.0.0.1:{port}", [stack.enter_context(dask(tmp_path, worker)) for _ in range(2)]
 
 
 def is_training(worker):

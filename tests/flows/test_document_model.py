@@ -3,13 +3,17 @@
 import csv
 import json
 import re
+import shutil
+from pathlib import Path
 
 import polars as pl
 import pytest
 import spacy
-from people import write_people
+from people import FIRST, TOWNS, write_people
+from playwright.sync_api import expect
+from pyoxigraph import Store
 from stages import configured
-from terminal import command, dsre_json
+from terminal import command, dsre_json, dsre_review, until
 
 from dsre.tasks.config.trainings import DEFAULT_MODELS
 from dsre.tasks.data.splits import is_in_train
@@ -19,12 +23,15 @@ from dsre_model.schema import FACTS
 FACT = FACTS.names
 
 
+def small(encoder, steps):
+    return {"transformer": encoder, "min_steps": steps, "max_steps": steps, "bfloat16": False, "adamw_rate": 0.005}
+
+
 def project(folder, encoder, steps):
     data = write_people(folder)
     for name in ("corpus.jsonl", "new.jsonl"):  # a pronoun takes the birthplace out of the name's sentence
         (folder / name).write_text(re.sub(r"\w+ is a native", "She is a native", (folder / name).read_text()))
-    own = {"transformer": encoder, "min_steps": steps, "max_steps": steps, "bfloat16": False, "adamw_rate": 0.005}
-    train = {"models": ["dsre-doc", "mintz"], "dsre-doc": own}
+    train = {"models": ["dsre-doc", "mintz"], "dsre-doc": small(encoder, steps)}
     configured(folder, data=data, align={"ner": "ner"}, train=train, run={"workers": 1})
     return folder
 
@@ -92,7 +99,72 @@ def test_a_second_week_reports_only_what_is_new(trained, on_server):
     assert all(" … " in row["sentence"] for row in weeks[0] if row["relation"] == "born_in")
 
 
-def test_changing_the_test_facts_changes_no_weight(tmp_path, on_server, small_encoder):
+def test_from_the_first_key_to_a_retrained_model_and_a_graph(trained, on_server, browser, tmp_path):
+    """The reviewer rejects every birthplace, though the KB has some, and accepts all else."""
+    folder, verdicts = shutil.copytree(trained[0], tmp_path / "project"), {}
+    before = dsre_json(folder, "extract --out before.jsonl", **on_server)
+    with dsre_review(folder) as url:
+        (tab := browser.new_page()).goto(url)
+        for count in range(1, 121):
+            expect(tab.locator("body")).to_have_attribute("aria-busy", "false")
+            shown = tuple(tab.locator("#statement bdi").all_inner_texts())
+            verdicts[shown] = key = "r" if shown[1] == "born_in" else "a"
+            tab.keyboard.press(key)
+            until(lambda count=count: sum(map(int, re.findall(r"\d+", tab.inner_text("#counts")))) == count, 10)
+    accepted, rejected = ({shown for shown, given in verdicts.items() if given == key} for key in "ar")
+
+    run = dsre_json(folder, "run --models dsre-doc", **on_server)
+    model, first = run["models"]["dsre-doc"], trained[1]["models"]["dsre-doc"]
+    assert (
+        run["verdicts"] == {"accepted": len(accepted), "rejected": len(rejected)} and run["stages"]["align"]["cached"]
+    )
+    assert Path(model["evaluated_model"]).parent.name == Path(first["evaluated_model"]).parent.name
+    assert model["auc"] == first["auc"] and not model["cached"]
+    after = dsre_json(folder, "extract --min-confidence 0 --out after.jsonl", **on_server)
+    assert after["model"] == model["model"] and "verdicts that were not trained on" in after["confidence_basis"]
+    named = ["head_name", "relation", "tail_name"]
+    facts = pl.read_ndjson(folder / "after.jsonl")
+    assert rejected.isdisjoint(facts[named].rows()) and accepted <= set(facts.filter(confidence=1)[named].rows())
+    texts = [json.loads(line)["text"] for line in (folder / "corpus.jsonl").read_text().splitlines()]
+    assert rejected.isdisjoint(load(after["model"]).extract(texts, 0)[named].rows())
+    unseen = [
+        load(each["model"]).extract(texts_of(folder).values(), 0).filter(relation="born_in") for each in (before, after)
+    ]
+    assert unseen[1]["score"].top_k(20).mean() < unseen[0]["score"].top_k(20).mean() - 1
+
+    dsre_json(folder, "extract --accepted --out graph.nt new.jsonl", **on_server)
+    (store := Store()).load(path=folder / "graph.nt")
+    query = "SELECT * { [] <urn:dsre:vocabulary:confidence> 1.0; <urn:dsre:vocabulary:sentence> ?text }"
+    assert len(list(store.query(query))) == len(accepted) + sum(relation == "spouse" for _, relation, _ in accepted)
+
+
+def test_a_deployment_trains_it_on_labelled_documents_on_dask(tmp_path, up, mlflow, small_encoder, cluster):
+    """Every fact spans two sentences, and only a third one says which of two towns it is."""
+
+    def document(number):
+        name, towns, is_first = FIRST[number % 12], [TOWNS[number % 16], TOWNS[(number + 5) % 16]], number % 3 == 0
+        sentences = [[name, "wrote", "."], *([town, "is", "a", "town", "."] for town in towns)]
+        entities = [[{"sent_id": at, "pos": [0, 1], "type": "LOC" if at else "PER"}] for at in range(3)]
+        sentences.append(f"She was born in the {'former' if is_first else 'latter'} .".split())
+        labels = [{"h": 0, "t": 2 - is_first, "r": "born_in"}]
+        return {"title": f"Page {number}", "sents": sentences, "vertexSet": entities, "labels": labels}
+
+    data = {"train": range(100), "val": range(100, 130), "test": range(130, 160)}
+    for split, numbers in data.items():
+        (tmp_path / f"{split}.json").write_text(json.dumps(list(map(document, numbers))))
+    train = {"models": ["dsre-doc", "mintz"], "dsre-doc": small(small_encoder, 90) | {"transformer_rate": 0.001}}
+    files = {split: f"{split}.json" for split in data}
+    config = configured(tmp_path, data=files, train=train, run={"dask": cluster[0]}, preprocess={"min_count": 1})
+    finished = command(up.folder, f"prefect deployment run dsre/full -p config={config} --watch --watch-interval 1")
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    runs = mlflow.search_runs(
+        [each.experiment_id for each in mlflow.search_experiments()], f"params.`data.name` = '{tmp_path.name}'"
+    )
+    aucs = {run.data.params["model"]: run.data.metrics["auc"] for run in runs if "auc" in run.data.metrics}
+    assert aucs["dsre-doc"] > 0.95 > aucs["mintz"]
+
+
+def test_changing_the_test_facts_changes_no_weight_of_the_evaluated_model(tmp_path, on_server, small_encoder):
     folder, weights = project(tmp_path, small_encoder, 4), []
     kb = pl.read_csv(folder / "kb.tsv", separator="\t", new_columns=FACT)
     wrong = (
@@ -100,7 +172,7 @@ def test_changing_the_test_facts_changes_no_weight(tmp_path, on_server, small_en
     )
     for facts in (kb, kb.with_columns(wrong).filter(is_in_train(0.1))):
         facts.write_csv(folder / "kb.tsv", separator="\t")
-        model = dsre_json(folder, "train --models dsre-doc", **on_server)["models"]["dsre-doc"]["model"]
+        model = dsre_json(folder, "train --models dsre-doc", **on_server)["models"]["dsre-doc"]["evaluated_model"]
         weights.append([(folder / model / name).read_bytes() for name in ("weights.safetensors", "model.json")])
     assert weights[0] == weights[1]
 

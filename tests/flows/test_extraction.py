@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from urllib.error import HTTPError
@@ -16,7 +17,7 @@ import pytest
 import spacy
 from polars.testing import assert_frame_equal
 from stages import read_inputs
-from terminal import BIN, SCHEDULE, SMALL_MODELS, api, command, dsre_json, environment, until
+from terminal import BIN, SCHEDULE, SMALL_MODELS, api, command, dsre_json, dsre_review, environment, until
 
 from dsre.flows.data_steps import opened_steps
 from dsre.flows.extraction import extract
@@ -302,7 +303,7 @@ def test_the_deployment_has_its_schedule_and_takes_the_best_model(first, up, mlf
     assert chosen["metrics"]["best_val_auc"] >= max(model["best_val_auc"] for model in first["models"].values())
 
 
-def test_the_tutorial_and_the_python_examples_run_and_filtering_betters_the_labels(on_server, tmp_path):
+def test_the_tutorial_and_the_python_examples_run_and_filtering_betters_the_labels(on_server, tmp_path, small_encoder):
     write_demo(tmp_path, scale=0.3)
     names = dict(pl.read_csv(tmp_path / "entities.tsv", separator="\t").select("id", "name").rows())
     kb = pl.read_csv(tmp_path / "triples.tsv", separator="\t").with_columns(pl.col("head", "tail").replace(names))
@@ -314,10 +315,19 @@ def test_the_tutorial_and_the_python_examples_run_and_filtering_betters_the_labe
         .replace("filters = 16", "filters = 64")
         .partition("[preprocess]")[0]
     )
+    small += f'[train.dsre-doc]\ntransformer = "{small_encoder}"\nbfloat16 = false\n'
+    small += "max_steps = 300\nadamw_rate = 0.005\ntransformer_rate = 0.0005\n"
     (tmp_path / "dsre.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1] + small)
     for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
+        if line.startswith("dsre review"):
+            with dsre_review(tmp_path) as url:
+                call = partial(api, url.replace("/?", "/api/view?"))
+                shown = call({})["facts"][0]
+                call({"row": shown["row"], "verdicts": {shown["relation"]: "accept"}})
+            continue
         finished = command(tmp_path, line.partition("#")[0], **on_server)
         assert finished.returncode == 0, finished.stderr
+    assert shown["head_name"] in (tmp_path / "graph.ttl").read_text("utf-8")
     facts = pl.read_csv(tmp_path / "new.csv")
     assert (
         facts.select("head_name", "relation", "tail_name")

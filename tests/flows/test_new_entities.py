@@ -13,6 +13,7 @@ from terminal import SMALL_MODELS, command, dsre_json
 
 from dsre.storage.mlflow.runs import open_client
 from dsre.storage.workspace import Workspace
+from dsre.tasks.data.splits import is_in_train
 from dsre.tasks.serving import load
 
 FACT = ["head_id", "relation", "tail_id"]
@@ -84,6 +85,32 @@ def test_types_rule_facts_out_and_a_symmetric_one_has_one_confidence(people):
     alone = model.score(text, "Jan Kelby", "Mira Vossen", head_type="person", tail_type="person")
     assert one == other and len(alone) == 3 and alone.filter(relation="birth_date")["confidence"].item() == 0
     assert model.score(text, "Jan Kelby", "4 August 1961")["tail_id"][0] == "1961-08-04"
+
+
+def test_a_sentence_model_corrects_for_the_new_names_and_learns_from_verdicts_without_a_leak(
+    people, on_server, tmp_path
+):
+    folder = shutil.copytree(people[0], tmp_path / "project")
+    assert "an estimate that the KB has" in people[1]["confidence_basis"]
+    facts = pl.read_ndjson(folder / "facts.jsonl")
+    judged = facts.with_columns(
+        verdict=pl.when(pl.col("relation") == "born_in").then(pl.lit("no")).otherwise(pl.lit("yes"))
+    )
+    config = folder / "dsre.toml"
+    config.write_text(config.read_text().replace('"kb" = ', '"decisions" = "judged.jsonl", "kb" = '))
+    models = []
+    for kept in (judged, judged.filter(is_in_train(0.2))):
+        kept.write_ndjson(folder / "judged.jsonl")
+        run = dsre_json(folder, "train --models dsre-text --epochs 4", **on_server)
+        models.append(Path(run["models"]["dsre-text"]["model"]))
+    for name in ("weights.safetensors", "model.json"):
+        assert (models[0] / name).read_bytes() == (models[1] / name).read_bytes()
+    assert run["stages"]["align"]["cached"] and load(models[0]).model.calibration.verdicts > 5
+    text, names = "Ada Quill is a native of Tarnow.", ("Ada Quill", "Tarnow")
+    before, after = (
+        load(each).score(text, *names).filter(relation="born_in") for each in (people[1]["model"], models[0])
+    )
+    assert after["confidence"].item() < before["confidence"].item()
 
 
 def test_a_moved_project_finds_its_pipeline(people, on_server, tmp_path):

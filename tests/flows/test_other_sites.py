@@ -51,8 +51,9 @@ def other_site():
 
 
 @pytest.mark.parametrize("headers", FOREIGN)
-def test_both_servers_of_up_refuse_a_foreign_origin_or_host(up, headers):
+def test_the_servers_of_up_refuse_a_foreign_origin_or_host(up, headers):
     assert status(up.prefect, NEW_FLOW, headers) == status(up.mlflow, NEW_EXPERIMENT, headers) == 403
+    assert status(up.review, "/api/view", headers) == 403
 
 
 def test_the_server_of_a_single_run_refuses_them_too(tmp_path):

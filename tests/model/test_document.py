@@ -152,7 +152,7 @@ def test_windows_carry_the_title_and_hold_every_span_and_every_two_neighbours(bu
 def test_a_sentence_beyond_the_encoders_limit_keeps_both_names(build):
     model = build()
     bags = model.featuriser.bags(pa.Table.from_pylist([mention(["mira", *["x"] * 900, "otto"], (901, 902), (0, 1))]))
-    ((ids, spans, pairs),) = of_bags(bags)[0].passages
+    ((ids, spans, pairs, _),) = of_bags(bags)[0].passages
     assert [model.featuriser.splitter.decode(ids[slice(*spans[at, :2])]) for at in pairs[0]] == ["otto", "mira"]
     assert len(ids) == LONGEST and np.isfinite(model.score_bags(bags)).all()
 

@@ -1,12 +1,12 @@
-"""Find the facts that a user's rejected rows mean, after whatever a spreadsheet did to their ids."""
+"""Find the facts that a user's rows mean, after whatever a spreadsheet did to their ids, and under new spellings."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 
 import polars as pl
 
-from dsre.storage.readers.rejected import Rejection
+from dsre.storage.readers.fact_rows import FactRow
 from dsre.tasks.text.characters import fold
 from dsre_model.errors import DsreError
 from dsre_model.schema import FACTS
@@ -14,42 +14,54 @@ from dsre_model.schema import FACTS
 _PLACES_SHOWN = 3
 
 
-def rejected_facts(
-    rows: Sequence[Rejection], candidates: pl.DataFrame, entities: pl.DataFrame, relations: Iterable[str]
-) -> tuple[pl.DataFrame, list[str]]:
-    """Return the candidates' facts that the rows reject, and notes on the rows that reject none.
-
-    `entities` and `relations` are those that are known apart from the candidates.
-    """
-    sides = [candidates.select(id=f"{side}_id", name=f"{side}_name") for side in ("head", "tail")]
+def meanings_of(
+    rows: Sequence[FactRow], entities: pl.DataFrame, relations: Iterable[str]
+) -> Iterator[tuple[set[str], set[str], set[str]]]:
+    """Yield the heads, relations and tails that each row may mean. `entities` has ids, names and aliases."""
     cells = [cell for row in rows for cell in (row.head_id, row.tail_id, row.head_name, row.tail_name) if cell]
-    index = _Index(pl.concat([entities, *sides], how="diagonal"), cells)
-    by_spelling = defaultdict(set)
+    index, by_spelling = _Index(entities, cells), defaultdict(set)
     for relation in relations:
         by_spelling[_relation_key(relation)].add(relation)
-
-    found = set(candidates.select(FACTS.names).iter_rows())
-    rejected, unknown, idle = set(), [], []
     for row in rows:
-        cells_of_row = (row.head_id, row.relation, row.tail_id)
-        meanings = (
+        yield (
             index.entities_for(row.head_id, row.head_name, row.place),
             by_spelling[_relation_key(row.relation)],
             index.entities_for(row.tail_id, row.tail_name, row.place),
         )
-        if lost := [cell for cell, meant in zip(cells_of_row, meanings, strict=True) if not meant]:
+
+
+def entities_in(facts: pl.DataFrame) -> pl.DataFrame:
+    """Return the heads and tails of extracted facts, as `meanings_of` takes them."""
+    sides = (facts.select(id=f"{side}_id", name=f"{side}_name") for side in ("head", "tail"))
+    return pl.concat(sides).unique().with_columns(aliases=pl.lit([], pl.List(pl.String)))
+
+
+def rejected_facts(
+    rows: Sequence[FactRow], candidates: pl.DataFrame, entities: pl.DataFrame, relations: Iterable[str]
+) -> tuple[pl.DataFrame, list[str]]:
+    """Return the candidates' facts that the rows reject, and notes on the rows that reject none."""
+    found = set(candidates.select(FACTS.names).iter_rows())
+    rejected, unknown, idle = set(), [], []
+    for row, meanings in zip(rows, meanings_of(rows, entities, relations), strict=True):
+        cells = (row.head_id, row.relation, row.tail_id)
+        if lost := [cell for cell, meant in zip(cells, meanings, strict=True) if not meant]:
             unknown.append(f"{row.place} ({lost[0]!r})")
         elif facts := found.intersection(product(*meanings)):
             rejected |= facts
         else:
             idle.append(row.place)
     troubles = {"name an entity or relation that is not known": unknown, "match no fact found in this text": idle}
-    notes = [
-        f"Of {len(rows):,} rejected rows, {len(places):,} {trouble}, as at {'; '.join(places[:_PLACES_SHOWN])}."
+    table = pl.DataFrame(list(rejected), dict.fromkeys(FACTS.names, pl.String), orient="row")
+    return table, notes_on(f"{len(rows):,} rejected rows", troubles)
+
+
+def notes_on(rows: str, troubles: Mapping[str, Sequence[str]]) -> list[str]:
+    """Say how many of these rows have each trouble, given their places."""
+    return [
+        f"Of {rows}, {len(places):,} {trouble}, as at {'; '.join(places[:_PLACES_SHOWN])}."
         for trouble, places in troubles.items()
         if places
     ]
-    return pl.DataFrame(list(rejected), dict.fromkeys(FACTS.names, pl.String), orient="row"), notes
 
 
 def _relation_key(relation: str) -> str:
@@ -90,4 +102,5 @@ class _Index:
                 f"{place}: {cell!r} may be the id {' or '.join(map(repr, sorted(alike)))}.\n"
                 "Write the id as the KB has it, in a column that your spreadsheet keeps as text."
             )
-        return alike | self.by_name[key] or self.by_alias[key] or named
+        respelt = self.by_alias[self.keys[name]] if name else set()
+        return alike | self.by_name[key] or self.by_alias[key] or named or (respelt if len(respelt) == 1 else set())

@@ -1,0 +1,1 @@
+"""Let a person judge extracted facts, and turn the verdicts into labels."""
