@@ -19,6 +19,7 @@ from dsre.tasks.config.loading import load_config, named_inputs
 from dsre.tasks.config.trainings import listed
 from dsre.tasks.extraction.annotate import annotate
 from dsre.tasks.extraction.select import calibration_of
+from dsre.tasks.review.verdicts import VERDICTS_FILE
 from dsre_model.errors import DsreError
 from dsre_model.schema import SPLITS
 
@@ -42,8 +43,14 @@ def annotation(command: str, options: AnnotateOptions) -> dict[str, Any]:
         ):
             check_destination(target, _FORMATS, [*named_inputs(config_file), *config.data.files, model])
             calibration_of(model, options.trust_code)
-            mentions = steps.mentions(config).folder / "mentions.parquet"
-            job = annotate.job(mentions=mentions, model=model, splits=splits, min_confidence=options.min_confidence)
+            verdicts = steps.verdicts(config, mentions := steps.mentions(config))
+            job = annotate.job(
+                mentions=mentions.folder / "mentions.parquet",
+                model=model,
+                splits=splits,
+                min_confidence=options.min_confidence,
+                verdicts=verdicts.folder / VERDICTS_FILE if verdicts else None,
+            )
             output = steps.run(job).folder
             with locked_history(steps.project) as history:
                 _, copy = deliver(steps.journal, target, partial(shutil.copyfile, output / "labels.jsonl"), history)

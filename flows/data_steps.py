@@ -77,6 +77,8 @@ class Steps(Runner):
     def use(self, config: Config, other_inputs: Iterable[Path] = ()) -> None:
         """Run the stages as the config's [run] says, and keep all that follows as private as its inputs are."""
         self.settings = config.run
+        if config.data.decisions and not config.data.decisions.exists():
+            log.warning("%s does not exist yet, so it gives no verdicts.", config.data.decisions)
         inputs = [*config.data.files, *decisions_of(self.project, config.data).existing, *other_inputs]
         self.resources.enter_context(kept_private(self.workspace, inputs))
 

@@ -1,7 +1,7 @@
 """The flow that extracts facts: find the mentions, group them into bags, score those, and report the facts."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -36,7 +36,7 @@ from dsre.storage.workspace import (
 )
 from dsre.storage.writers import replacing
 from dsre.tasks.cache_key import key_of
-from dsre.tasks.config.schema import LEARN
+from dsre.tasks.config.schema import LEARN, Config
 from dsre.tasks.extraction.duration import time_note
 from dsre.tasks.extraction.gold import Gold, score_extraction
 from dsre.tasks.extraction.group_bags import group_bags, parts_in
@@ -113,7 +113,7 @@ def extract(steps: Steps, request: Request, model: Path, trust_code: bool) -> tu
     shards = steps.shards(config, gazetteer, reading, tagger, prefilter=not (gold_rows or reads_passages))
     lowest = min(threshold["confidence"], LOWEST_KEPT)
     if reads_passages:
-        gathered, work = _passage_candidates(steps, request, shards, model, known, lowest)
+        gathered, work = _passage_candidates(steps, request, shards, model, known, lowest, reading.ner)
     else:
         gathered = _candidates(steps, request, shards, model, lowest)
         work = {"pairs_scored": 0} if gathered.cached else {}
@@ -128,15 +128,7 @@ def extract(steps: Steps, request: Request, model: Path, trust_code: bool) -> tu
         log.warning("%s", note)
     confident = known.fitting(candidates.filter(pl.col("confidence") >= threshold["confidence"]).collect())
     wanted = with_accepted(confident, candidates, accepted, only=settings.accepted)
-    below = candidates.filter(pl.col("confidence") < threshold["confidence"]).top_k(_MOST_DOUBTFUL, by="confidence")
-    doubtful, _ = choose_facts(
-        known.fitting(below.collect()), known.facts, pl.concat([rejected, accepted.select(FACTS.names)]), []
-    )
-    corpus = {name: place_of(path, steps.project.config) for name, path in (config.data.corpus or {}).items()}
-    context = ReviewContext(
-        known.relations, known.types.symmetric, corpus, corpus_options(config)["form"], reading.language
-    )
-    context.save(doubtful, steps.journal)
+    _keep_for_review(steps, config, known, candidates, pl.concat([rejected, wanted.select(FACTS.names)]))
     facts, left_out, copy = _report(steps, request, known, partial(choose_facts, wanted, known.facts, rejected))
     log.info("extract: wrote %s facts to %s", f"{len(facts):,}", request.out)
     counts |= {"facts": len(facts), "new_facts": len(facts) - int(facts["in_kb"].sum())}
@@ -176,6 +168,19 @@ def _judged(
     verdicts, others = verdicts_of(decided, entities, known.relations, known.types.symmetric, values)
     rejected = pl.concat([known.types.both_ways(rejected), verdicts.filter(verdict=REJECT).select(FACTS.names)])
     return rejected, verdicts.filter(verdict=ACCEPT), notes + others
+
+
+def _keep_for_review(
+    steps: Steps, config: Config, known: KnownFacts, candidates: pl.LazyFrame, settled: pl.DataFrame
+) -> None:
+    """Save the best new candidates that are neither output nor rejected, and what else a review will need."""
+    others = candidates.join(settled.lazy(), on=FACTS.names, how="anti").top_k(_MOST_DOUBTFUL, by="confidence")
+    doubtful, _ = choose_facts(known.fitting(others.collect()), known.facts, settled, earlier=[])
+    corpus = {name: place_of(path, steps.project.config) for name, path in (config.data.corpus or {}).items()}
+    form = corpus_options(config)["form"]
+    ReviewContext(known.relations, known.types.symmetric, corpus, form, config.data.language).save(
+        doubtful, steps.journal
+    )
 
 
 def _report(
@@ -230,11 +235,16 @@ def _candidates(steps: Steps, request: Request, shards: Shards, model: Path, low
 
 
 def _passage_candidates(
-    steps: Steps, request: Request, shards: Shards, model: Path, known: KnownFacts, lowest: float
+    steps: Steps, request: Request, shards: Shards, model: Path, known: KnownFacts, lowest: float, ner: Sequence[str]
 ) -> tuple[Output, dict[str, int]]:
     """Return every fact of at least the lowest confidence, and a count of the work. No shard is scored twice."""
     score = partial(
-        score_documents.job, model=model, names=known.gazetteer / NAMES, types=known.types, min_confidence=lowest
+        score_documents.job,
+        model=model,
+        names=known.gazetteer / NAMES,
+        types=known.types,
+        min_confidence=lowest,
+        ner=ner,
     )
     jobs = [score(documents=folder / "documents.parquet").labelled(label) for label, folder in shards.folders.items()]
     scored, read = steps.run_all(jobs, has_gpu), shards.split_files | shards.folders

@@ -12,17 +12,26 @@ from dsre.tasks.extraction.evidence import Bags, kept_model
 from dsre.tasks.stage import stage
 from dsre_model.errors import DsreError
 from dsre_model.model import Model
-from dsre_model.schema import NA
+from dsre_model.schema import FACTS, NA, PAIR, REJECT, VERDICTS, read_table
 
 _CLEAR_QUANTILE = 0.9  # a relation's clear sentences are those at this quantile of confidence
 
 
 @stage()
-def annotate(output: Path, *, mentions: Path, model: Path, splits: Sequence[str], min_confidence: float | None) -> None:
+def annotate(
+    output: Path,
+    *,
+    mentions: Path,
+    model: Path,
+    splits: Sequence[str],
+    min_confidence: float | None,
+    verdicts: Path | None = None,
+) -> None:
     """Write the distant labels that the model finds supported by their own sentence.
 
     By default a label stays if its confidence is at least half that of the relation's clear sentences. A fixed
-    threshold would drop whole relations, since confidence is low wherever the KB is thin.
+    threshold would drop whole relations, since confidence is low wherever the KB is thin. `verdicts` is a file of
+    read_verdicts, whose rejected facts label no sentence.
     """
     loaded = kept_model(model)
     labels = [_labels(loaded, rows) for rows in _mentions_in(mentions, splits, "annotate: scoring")]
@@ -31,11 +40,14 @@ def annotate(output: Path, *, mentions: Path, model: Path, splits: Sequence[str]
     by_relation = pl.concat(labels).group_by("relation").agg(clear=pl.col("confidence").quantile(_CLEAR_QUANTILE))
     threshold = pl.when(pl.col("relation") == NA).then(0.5).otherwise(min_confidence or pl.col("clear") / 2)
     thresholds = by_relation.select("relation", threshold=pl.lit(0.0) if min_confidence == 0 else threshold)
-    counts = []
+    judged = pl.DataFrame(read_table(verdicts) if verdicts else VERDICTS.empty_table())
+    counts, rejected = [], judged.filter(verdict=REJECT).select(FACTS.names).to_struct()
     with (output / "labels.jsonl").open("wb") as file:
         for rows, own in zip(_mentions_in(mentions, splits, "annotate: writing"), labels, strict=True):
             own = own.join(thresholds, on="relation", maintain_order="left")
-            own = own.with_columns(kept=(pl.col("confidence") >= pl.col("threshold")).fill_null(True))
+            facts = rows.select(PAIR)[own["mention"]].with_columns(own["relation"]).select(FACTS.names).to_struct()
+            is_supported = (pl.col("confidence") >= pl.col("threshold")).fill_null(True)
+            own = own.with_columns(kept=is_supported & ~facts.is_in(rejected.implode()))
             counts.append(own.group_by("relation").agg(pl.col("kept").sum(), labelled=pl.len()))
             kept = own.filter("kept")
             _opennre_rows(rows[kept["mention"]]).hstack(kept.select("relation", "confidence")).write_ndjson(file)

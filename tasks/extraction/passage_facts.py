@@ -5,20 +5,25 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
+from dsre.tasks.config.schema import LEARN
 from dsre.tasks.data.relation_types import SIDES, RelationTypes
 from dsre.tasks.extraction.evidence import NO_CANDIDATES
 from dsre_model.document.passages import SOURCE
 from dsre_model.evaluation.calibration import Calibration
 from dsre_model.evaluation.metrics import correct_candidates
 from dsre_model.model import Model
-from dsre_model.schema import FACTS
+from dsre_model.schema import FACTS, NEW, PAIR
 
 if TYPE_CHECKING:
     from dsre_model.document.learner import DocumentLearner
 
 # In logits, since a passage more often states a fact that is known. From 1 to 2 did best on PubMed's validation set.
 _KNOWN_BONUS = 1.5
+# For each new name of a tagger's, which is set to miss little. Calibration sees only the KB's names, and on that set it
+# gave such facts a confidence of 0.65 where 0.41 were right.
+_TAGGED_PENALTY = 0.75
 _SENTENCES = NO_CANDIDATES.schema["evidence"]
 _NAMES = [f"{side}_{name}" for side in SIDES for name in ("id", "name", "type")]
 STATEMENTS: dict[str, Any] = {
@@ -34,20 +39,22 @@ def statements(
     types: RelationTypes,
     entities: pl.DataFrame,
     min_confidence: float,
+    ner: Sequence[str] = (),
     label: str | None = None,
 ) -> tuple[pl.DataFrame, int]:
     """Return a row for each passage and each fact that it states with this confidence, with one or two sentences.
 
-    `documents` is a table of DOCUMENTS, and `entities` has the KB's ids and types. `label` starts the progress lines.
-    The number of pairs that were scored is returned too.
+    `documents` is a table of DOCUMENTS, and `entities` has the KB's ids and types. `ner` is what found the new names,
+    and `label` starts the progress lines. The number of pairs that were scored is returned too.
     """
     documents = types.with_roles(documents, entities, model.relations)
     passages = model.passages(documents.to_arrow())
     learner, rows, listed = cast("DocumentLearner", model.learner), [], documents.to_dicts()
     is_known = correct_candidates(passages.pairs, model.relations, model.known_facts or FACTS.empty_table())
+    doubts = _TAGGED_PENALTY * (list(ner) == [LEARN]) * _new_names(passages.pairs)
     for at, scored in learner.score_passages(passages.passages, model.symmetric_columns, label):
         document, sources = listed[passages.documents[at]], passages.passages[at].spans[:, SOURCE]
-        logits = scored.logits + _KNOWN_BONUS * is_known[passages.numbers[at]]
+        logits = scored.logits + _KNOWN_BONUS * is_known[passages.numbers[at]] - doubts[passages.numbers[at]]
         is_kept = model.confidences(logits) >= min_confidence if model.calibration else np.ones_like(logits)
         for pair, column in np.argwhere(is_kept).tolist():
             head, tail = (document["spans"][sources[spans[pair, column]]] for spans in (scored.heads, scored.tails))
@@ -56,6 +63,11 @@ def statements(
                 fact = [*ends, model.relations[column], document["document_id"], float(logits[pair, column])]
                 rows.append(dict(zip(STATEMENTS, [*fact, list(_sentences(document, head, tail))], strict=True)))
     return pl.DataFrame(rows, STATEMENTS), len(passages.pairs)
+
+
+def _new_names(pairs: pa.Table) -> np.ndarray:
+    """Return how many of each pair's two names the KB lacks, as a column."""
+    return pl.DataFrame(pairs).select(pl.sum_horizontal(pl.col(PAIR).str.starts_with(NEW))).to_numpy()
 
 
 def _sentences(

@@ -1,6 +1,6 @@
 """Score a corpus's documents a shard at a time, and pool each fact's passages over all the shards."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -21,14 +21,21 @@ from dsre_model.schema import PAIR
 
 @stage()
 def score_documents(
-    output: Path, *, documents: Path, model: Path, names: Path, types: RelationTypes, min_confidence: float
+    output: Path,
+    *,
+    documents: Path,
+    model: Path,
+    names: Path,
+    types: RelationTypes,
+    min_confidence: float,
+    ner: Sequence[str],
 ) -> None:
     """Write the facts that each passage of one shard's documents states with this confidence."""
     entities, found = read_entity_types(names), [pl.DataFrame(schema=STATEMENTS)]
     count, pairs = pq.read_metadata(documents).num_row_groups, 0
     for number, table in enumerate(tables_in(documents.parent, documents.stem), 1):
         label = f"{current_work()}, part {number} of {count}"
-        stated, scored = statements(kept_model(model), table, types, entities, min_confidence, label)
+        stated, scored = statements(kept_model(model), table, types, entities, min_confidence, ner, label)
         found, pairs = [*found, stated], pairs + scored
     pl.concat(found).write_parquet(output / "statements.parquet")
     write_json(output / "report.json", {"pairs": pairs})

@@ -143,7 +143,12 @@ class Extractor:
         if merges:
             documents = renamed_documents(documents, merges_of(spellings_in(documents)))
         stated, _ = statements(
-            self.model, documents, self.types, self.names, min_confidence and min(min_confidence, LOWEST_KEPT)
+            self.model,
+            documents,
+            self.types,
+            self.names,
+            min_confidence and min(min_confidence, LOWEST_KEPT),
+            self.reading.ner,
         )
         facts = pooled(self.model.relations, self.model.calibration, stated, evidence, by)
         return self._fitting(facts.filter(pl.col("confidence").fill_null(1) >= min_confidence))

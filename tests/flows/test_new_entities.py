@@ -106,6 +106,11 @@ def test_a_sentence_model_corrects_for_the_new_names_and_learns_from_verdicts_wi
     for name in ("weights.safetensors", "model.json"):
         assert (models[0] / name).read_bytes() == (models[1] / name).read_bytes()
     assert run["stages"]["align"]["cached"] and load(models[0]).model.calibration.verdicts > 5
+    pl.read_csv(folder / "kb.tsv", separator="\t").filter(relation="spouse").with_columns(
+        verdict=pl.lit("no")
+    ).write_csv(folder / "dsre-decisions.csv")
+    labels = dsre_json(folder, "annotate --min-confidence 0", **on_server)["relations"]
+    assert labels["spouse"]["kept"] == 0 < labels["spouse"]["labelled"] < labels["born_in"]["kept"]
     text, names = "Ada Quill is a native of Tarnow.", ("Ada Quill", "Tarnow")
     before, after = (
         load(each).score(text, *names).filter(relation="born_in") for each in (people[1]["model"], models[0])
