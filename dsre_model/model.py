@@ -16,6 +16,7 @@ from dsre_model.document.passages import Passages, of_documents
 from dsre_model.errors import model_file
 from dsre_model.evaluation.calibration import Calibration, estimate_coverage
 from dsre_model.evaluation.metrics import UNRANKED, Curve, correct_candidates, facts_of, pair_rows
+from dsre_model.evaluation.verdicts import Judged
 from dsre_model.features.bags import bag_sizes, reverse_rows, reversed_bags
 from dsre_model.features.lists import offsets_of
 from dsre_model.features.words import FIRST_WORD, PieceFeaturiser, WordFeaturiser
@@ -75,6 +76,7 @@ class Model:
     calibration: Calibration | None = None  # from validation, if that had facts
     symmetric: Sequence[str] = ()  # the relations that score the same in both directions
     known_facts: pa.Table | None = None  # a refit's KB, which makes it likelier that a passage states one of them
+    validated: Judged | None = None  # the candidates that `fit` validated on, which are not saved
 
     @classmethod
     def untrained(
@@ -114,7 +116,7 @@ class Model:
             facts = int((correct := val.labels & is_judged).sum())
         elif val_bags:
             facts = len(listed := facts_of(val_bags))
-            is_judged = np.ones_like(correct := correct_candidates(val_bags, self.relations, listed))
+            is_candidate = is_judged = np.ones_like(correct := correct_candidates(val_bags, self.relations, listed))
         if not (documents or val_bags) or not facts:
             return train(self.learner, training, None, checkpoint, on_epoch)
         scores = np.zeros(correct.shape, np.float32)
@@ -130,6 +132,7 @@ class Model:
             validate()
         if correct.any():
             self.calibration = Calibration.fit(np.where(is_judged, scores, UNRANKED), correct, facts)
+            self.validated = Judged(scores[is_candidate], correct[is_candidate])
             if documents:
                 coverage = estimate_coverage(scores[is_candidate], is_judged[is_candidate], facts)
                 self.calibration = replace(self.calibration, coverage=coverage)

@@ -71,7 +71,12 @@ class Calibration:
 
     @cached_property
     def ceiling(self) -> float:
-        """Return the highest precision that validation vouches for at any threshold, by Wilson's lower bound."""
+        """Return the highest precision that validation vouches for at any threshold, by Wilson's lower bound.
+
+        A curve from n verdicts is already drawn towards its prior, and only stays within (n + 1) / (n + 2).
+        """
+        if self.verdicts:
+            return (self.verdicts + 1) / (self.verdicts + 2)
         _, candidates, hits = np.array(self.points).T
         return float(wilson_interval(hits, candidates)[0].max())
 

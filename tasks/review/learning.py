@@ -13,7 +13,7 @@ from dsre.tasks.review.verdicts import NO_VERDICTS, once_each
 from dsre.tasks.text.language import Tokeniser
 from dsre.tasks.text.spans import tokenise_around
 from dsre_model.evaluation.metrics import facts_of, pair_rows, relation_columns
-from dsre_model.evaluation.verdicts import with_verdicts
+from dsre_model.evaluation.verdicts import FEWEST_VERDICTS, Judged, with_verdicts
 from dsre_model.model import Model
 from dsre_model.schema import ACCEPT, BAGS, DOCUMENTS, FACTS, PAIR, REJECT, SPAN_COLUMNS, read_table, write_table
 
@@ -53,9 +53,13 @@ class Verdicts:
         own = once_each(self.calibrating, model.symmetric)
         own = own.filter(pair_rows(pairs, own.to_arrow()) >= 0)
         rows, columns = pair_rows(pairs, own.to_arrow()), relation_columns(model.relations, own.to_arrow())
-        if model.calibration:
-            accepted = (own["verdict"] == ACCEPT).to_numpy()
-            model.calibration = with_verdicts(model.calibration, scores[rows, columns], columns, accepted)
+        if model.validated and model.calibration and len(own) >= FEWEST_VERDICTS:
+            # Any accepted fact shows that the model can be right about its relation, which lifts that one's ceiling.
+            accepted = once_each(self.every.filter(verdict=ACCEPT), model.symmetric)["relation"]
+            counts = zip(model.relations, model.calibration.relation_facts or (), strict=True)
+            facts = [count + int((accepted == name).sum()) for name, count in counts]
+            verdicts = Judged(scores[rows, columns], (own["verdict"] == ACCEPT).to_numpy())
+            model.calibration = with_verdicts(model.validated, verdicts, facts)
 
     def save_rejected(self, folder: Path) -> None:
         """Write the rejected facts into a model's folder, so that they stay out wherever it is served."""

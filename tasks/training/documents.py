@@ -16,7 +16,7 @@ from dsre_model.document.labelled import MOST_OF_A_GROUP, VERDICT_WEIGHT, Labell
 from dsre_model.document.passages import Passages
 from dsre_model.evaluation.metrics import correct_candidates, facts_of, pair_rows
 from dsre_model.model import Model
-from dsre_model.schema import PAIR, read_table
+from dsre_model.schema import FACTS, PAIR, read_table
 from dsre_model.settings import DocumentSettings
 
 if TYPE_CHECKING:
@@ -38,7 +38,8 @@ def labelled_by_kb(
     passages, spans, relations = model.passages(documents.to_arrow()), rows_of(documents, "spans"), model.relations
     pairs = pl.DataFrame(passages.pairs).with_row_index("pair")
     column = pl.col("relation").replace_strict(relations, range(len(relations)), return_dtype=pl.Int64)
-    facts = verdicts.applied_to(pl.DataFrame(read_table(chosen / "facts.parquet"))).with_columns(column=column)
+    listed = pl.DataFrame(read_table(chosen / "facts.parquet"))
+    facts = verdicts.applied_to(listed).with_columns(column=column)
 
     def split(table: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         draws = pair_draws(table).to_numpy()
@@ -58,7 +59,9 @@ def labelled_by_kb(
         )
         return allowed[pairs.join(numbered.unique("id"), left_on=end, right_on="id", maintain_order="left")["entity"]]
 
-    others = pairs.join(facts.filter(split(facts)[0]).rename({"tail_id": "other"}), on="head_id")
+    # An accepted fact says nothing of its head's other tails, since a person judges one fact at a time.
+    of_kb = facts.filter(split(facts)[0]).join(listed, on=FACTS.names, how="semi")
+    others = pairs.join(of_kb.rename({"tail_id": "other"}), on="head_id")
     labels, has_other_tail = grid(pairs.join(facts, on=PAIR)), grid(others)
     counts = labels | (roles("head_id", "heads") & roles("tail_id", "tails") & ~grid(others.filter(is_inexact_date())))
     is_new = pairs.select(pl.any_horizontal(pl.col(PAIR).is_in(spans.filter("is_new")["id"].implode()))).to_numpy()

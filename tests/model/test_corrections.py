@@ -6,7 +6,7 @@ import pytest
 from dsre_model.document.passages import Passage
 from dsre_model.document.rivals import fit_corrections, gaps_to_rivals
 from dsre_model.evaluation.calibration import Calibration
-from dsre_model.evaluation.verdicts import with_verdicts
+from dsre_model.evaluation.verdicts import Judged, with_verdicts
 
 
 def sigmoid(values):
@@ -33,12 +33,11 @@ def test_the_corrections_that_made_the_labels_are_found(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_verdicts_correct_the_confidences_of_a_kb_that_has_a_third_of_the_facts(seed):
     rng = np.random.default_rng(seed)
-    scores = rng.normal(-4, 3, (3000, 1))
+    scores = rng.normal(-4, 3, (3000 + 2000 * seed, 1))
     in_kb = rng.random(scores.shape) < sigmoid(scores) / 3
     known, judged = Calibration.fit(scores, in_kb, int(in_kb.sum())), rng.uniform(-3, 4, 150)
-    accepted, columns = rng.random(150) < sigmoid(judged), np.zeros(150, int)
-    reviewed, levels = with_verdicts(known, judged, columns, accepted), np.linspace(-2, 3, 6)
+    verdicts = Judged(judged, rng.random(150) < sigmoid(judged))
+    reviewed, levels = with_verdicts(Judged(scores[:, 0], in_kb[:, 0]), verdicts, [100]), np.linspace(-2, 3, 6)
     before, after = (np.abs(each.confidence(levels) - sigmoid(levels)).mean() for each in (known, reviewed))
     assert after < 0.13 < 0.3 < before and (np.diff(reviewed.confidence(np.linspace(-30, 30, 200))) >= 0).all()
     assert reviewed.threshold(0.7).precision >= 0.7 > known.threshold(0.7).precision
-    assert with_verdicts(known, judged[:2], columns[:2], accepted[:2]) is known

@@ -10,10 +10,12 @@ from polars.testing import assert_frame_equal
 
 import dsre_model
 from dsre.flows.cli.clean import clean
+from dsre.flows.servers.review import Reviews
 from dsre.storage.mlflow.models import fetched
 from dsre.storage.mlflow.runs import open_client
 from dsre.storage.workspace import Workspace, intact_manifest, read_json
 from dsre.tasks.extraction.select import calibration_of
+from dsre.tasks.review.session import Filters
 from dsre.tasks.serving import load
 from dsre_model.errors import DsreError
 from dsre_model.schema import FORMAT_VERSION, PREDICTIONS, read_table, write_table
@@ -40,6 +42,9 @@ def test_a_released_workspace_opens_whole(version, tmp_path, monkeypatch):
         predictions = Path(client.download_artifacts(run.info.run_id, "predictions.parquet"))
         with fetched(f"runs:/{run.info.run_id}/model", workspace) as folder:
             model = shutil.copytree(folder, tmp_path / run.info.run_id)
+        if (key := run.data.tags.get("evaluated.key")) not in (None, run.data.tags["train.key"]):  # it is a refit
+            assert dsre_model.load(model).known_facts and len(load(model).rejected)
+            model = outputs / "train" / key / "model"
         expected = pl.DataFrame(read_table(predictions))
         assert_frame_equal(pl.DataFrame(dsre_model.load(model).score(test.to_arrow())), expected, abs_tol=1e-3)
         rows = test.select(
@@ -51,6 +56,15 @@ def test_a_released_workspace_opens_whole(version, tmp_path, monkeypatch):
             with pytest.raises(DsreError, match="Train it again"):
                 calibration_of(model, trust_code=False)
     assert not [output for output in clean(workspace.root) if output.path.parent.name == "train"]
+
+
+def test_released_verdicts_and_their_extraction_open_for_a_review(tmp_path):
+    with tarfile.open(Path(__file__).with_name("format-4.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    review = Reviews(Workspace.open(tmp_path / "dsre-workspace"), tmp_path / "dsre.toml").open()
+    assert [row.verdict for row in review.decisions.read()] == ["accept", "reject", "skip"]
+    (fact,) = review.view(Filters(show="accept"))["facts"]
+    assert fact["confidence"] == 1 and all(review.passages(fact["row"]))
 
 
 def test_a_released_tagger_loads(tmp_path):
