@@ -122,7 +122,7 @@ def extract(steps: Steps, request: Request, model: Path, trust_code: bool) -> tu
         notes.append("No two entities were found together. If the KB's heads and tails are ids, give `entities` too.")
 
     candidates = pl.scan_parquet(gathered.folder / "candidates.parquet", glob=False)
-    values = ValueReader(reading.language, reading.date_format)
+    values = partial(ValueReader, reading.language, reading.date_format)  # most extractions need none
     rejected, accepted, unmatched = _judged(rejections, decided, candidates, kb, known, shards, values)
     for note in (notes := notes + unmatched):
         log.warning("%s", note)
@@ -143,7 +143,7 @@ def extract(steps: Steps, request: Request, model: Path, trust_code: bool) -> tu
         "notes": notes,
     }
     if gold_rows:
-        gold = Gold(gold_rows, known.relations, values if reading.values else None)
+        gold = Gold(gold_rows, known.relations, values() if reading.values else None)
         result["gold"], result["missed"] = score_extraction(
             gold, facts, confident, list(shards.folders.values()), known, reads_passages
         )
@@ -157,7 +157,7 @@ def _judged(
     kb: Output,
     known: KnownFacts,
     shards: Shards,
-    values: ValueReader,
+    values: Callable[[], ValueReader],
 ) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
     """Return the facts that the user has rejected, the verdicts that accept one, and notes on the rows of no use."""
     if not (rejections or decided):
@@ -165,7 +165,7 @@ def _judged(
     named = candidates.select(*FACTS.names, "head_name", "tail_name").collect()
     entities = pl.concat([known_entities(kb.folder, known.gazetteer, shards.folders.values()), entities_in(named)])
     rejected, notes = rejected_facts(rejections, named, entities, known.relations)
-    verdicts, others = verdicts_of(decided, entities, known.relations, known.types.symmetric, values)
+    verdicts, others = verdicts_of(decided, entities, known.relations, known.types.symmetric, values())
     rejected = pl.concat([known.types.both_ways(rejected), verdicts.filter(verdict=REJECT).select(FACTS.names)])
     return rejected, verdicts.filter(verdict=ACCEPT), notes + others
 
@@ -178,9 +178,8 @@ def _keep_for_review(
     doubtful, _ = choose_facts(known.fitting(others.collect()), known.facts, settled, earlier=[])
     corpus = {name: place_of(path, steps.project.config) for name, path in (config.data.corpus or {}).items()}
     form = corpus_options(config)["form"]
-    ReviewContext(known.relations, known.types.symmetric, corpus, form, config.data.language).save(
-        doubtful, steps.journal
-    )
+    context = ReviewContext(known.relations, known.types.symmetric, corpus, form, config.data.language)
+    context.save(doubtful, steps.journal)
 
 
 def _report(

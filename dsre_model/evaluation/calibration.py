@@ -18,6 +18,7 @@ _KNEE = 0.9  # confidences above this share of the ceiling are squeezed, not cut
 _MOST_STEPS = 30
 _MOST_POINTS = 2_000
 _BEST_FOR_EACH_FACT = 1.5  # 1 and 2 did about as well on the validation sets of two human-labelled jobs
+_NEW_NAME_WORTH = 0.6  # of a candidate with a new name, which may be NER's mistake. It suited both of those sets
 _LOWEST_COVERAGE = 0.5  # so that no confidence is more than doubled on an estimate
 
 
@@ -58,6 +59,8 @@ class Calibration:
         shares = np.diff(hits) / np.diff(ranks)
         # A long step's facts gather at its upper end, so it is placed by its middle rank on a log scale.
         middles = np.where(ranks[:-1] > 0, np.sqrt((ranks[:-1] + 1.0) * ranks[1:]), ranks[1:] / 2)
+        if len(shares) > 1 and not shares[-1] and shares[-2] >= 0.5:
+            middles[-1] = ranks[-2] + 1  # or the slope would give high confidences to scores that had no fact
         knots = levels[curve.ranks.searchsorted(middles)]
         if levels[0] > knots[0]:
             knots, shares = np.append(levels[0], knots), np.append((1 + 3 * shares[0]) / 4, shares)
@@ -122,11 +125,12 @@ def wilson_interval(hits: Any, trials: Any) -> tuple[Any, Any]:
 def estimate_coverage(scores: np.ndarray, is_judged: np.ndarray, facts: int) -> float:
     """Estimate the share of the text's facts that the KB has, from validation's candidates.
 
-    It is the share of the best-scored ones whose names the KB knows. A KB that lacks the names in many of the text's
-    facts is taken to lack as many of the facts between the names that it has.
+    It is the share of the best-scored ones whose names the KB knows, with the others counting for less. A KB that lacks
+    the names in many of the text's facts is taken to lack as many of the facts between the names that it has.
     """
     best = np.argsort(-scores, kind="stable")[: math.ceil(_BEST_FOR_EACH_FACT * facts)]
-    return max(float(is_judged[best].mean()), _LOWEST_COVERAGE)
+    known = float(is_judged[best].mean())
+    return max(known / (known + _NEW_NAME_WORTH * (1 - known)), _LOWEST_COVERAGE)
 
 
 def too_few_facts(validation_facts: Mapping[str, int]) -> str | None:

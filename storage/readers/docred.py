@@ -11,6 +11,7 @@ import msgspec
 from dsre.storage.readers.documents import LinkedSpan
 from dsre.storage.readers.files import beginning, malformed
 from dsre.storage.readers.json_rows import json_rows
+from dsre.storage.readers.tables import tidy
 
 MOST_ENTITIES = 300  # of a labelled document, since each two of them are an example. DocRED's have up to 42
 DOCRED_TYPES = {"PER": "person", "ORG": "organization", "LOC": "location", "TIME": "date", "NUM": "number"}
@@ -110,7 +111,7 @@ def read_labelled_documents(path: Path, encoding: str) -> Iterator[tuple[str, La
             document = msgspec.convert(_fields(record), LabelledDocred, strict=False)
         except (ValueError, RecursionError) as error:
             raise malformed(path, place, f"{error}.", _REMEDY) from error
-        titles[title := document.title.strip() or path.name] += 1
+        titles[title := tidy(document.title) or path.name] += 1
         document.id = title if titles[title] == 1 else f"{title} ({titles[title]})"
         yield place, document
 

@@ -55,9 +55,9 @@ class Verdicts:
         rows, columns = pair_rows(pairs, own.to_arrow()), relation_columns(model.relations, own.to_arrow())
         if model.validated and model.calibration and len(own) >= FEWEST_VERDICTS:
             # Any accepted fact shows that the model can be right about its relation, which lifts that one's ceiling.
-            accepted = once_each(self.every.filter(verdict=ACCEPT), model.symmetric)["relation"]
+            accepted = once_each(pl.concat([self.training, self.calibrating]), model.symmetric).filter(verdict=ACCEPT)
             counts = zip(model.relations, model.calibration.relation_facts or (), strict=True)
-            facts = [count + int((accepted == name).sum()) for name, count in counts]
+            facts = [count + int((accepted["relation"] == name).sum()) for name, count in counts]
             verdicts = Judged(scores[rows, columns], (own["verdict"] == ACCEPT).to_numpy())
             model.calibration = with_verdicts(model.validated, verdicts, facts)
 
@@ -78,17 +78,11 @@ def bags_with(verdicts: Verdicts, model: Model, bags: tuple[pa.Table, ...], lang
     is_val = pair_rows(bags[1], every) >= 0
     calibrates = pair_rows(verdicts.calibrating.to_arrow(), every) >= 0
     train = every.filter(~is_val & ~calibrates)
-    labels = (
-        verdicts.applied_to(pl.DataFrame(facts_of(train)).select(FACTS.names))
-        .sort("relation")
-        .group_by(PAIR)
-        .agg("relation")
-    )
+    facts = verdicts.applied_to(pl.DataFrame(facts_of(train)).select(FACTS.names))
+    labels = facts.sort("relation").group_by(PAIR).agg("relation")
     labelled = pl.DataFrame(train.select(PAIR)).join(labels, on=PAIR, how="left", maintain_order="left")
-    relations = labelled["relation"].fill_null([]).to_arrow().cast(BAGS.field("relations").type)
-    return train.set_column(BAGS.get_field_index("relations"), BAGS.field("relations"), relations), every.filter(
-        calibrates
-    )
+    train = train.drop_columns("relations").append_column("relations", labelled["relation"].fill_null([]).to_arrow())
+    return train.select(BAGS.names).cast(BAGS), every.filter(calibrates)
 
 
 def _bags_of_evidence(verdicts: pl.DataFrame, model: Model, language: str) -> pa.Table:

@@ -65,3 +65,15 @@ def test_a_relation_with_few_validation_facts_is_held_down_and_keeps_its_order()
     assert confidences[-1, 0] > 0.9
     assert confidences[-1, 1:].tolist() == pytest.approx([3 / 4, 1 / 2])
     assert ((np.diff(confidences, axis=0) > 0) == (np.diff(calibration.shares) > 0)[:, None]).all()
+
+
+def test_where_the_facts_end_abruptly_the_scores_below_them_get_no_confidence():
+    scores = np.concatenate([np.linspace(3, 2, 40), np.linspace(0, -20, 2000)])
+    calibration = Calibration.fit(scores[:, None], scores[:, None] > 1, 40)
+    assert calibration.confidence(np.array([2.5]))[0] > 0.8 and not calibration.confidence(scores[40:]).any()
+
+
+@pytest.mark.parametrize(("known", "expected"), [(30, 1), (15, 15 / (15 + 0.6 * 15)), (3, 0.5)])
+def test_coverage_is_the_share_of_the_best_candidates_with_known_names(known, expected):
+    ranks = np.arange(100)
+    assert estimate_coverage(-ranks, (ranks < known) | (ranks >= 30), 20) == pytest.approx(expected)

@@ -56,7 +56,7 @@ def test_every_mention_and_every_span_is_its_entitys_word(run, tmp_path, seed):
     sentences = [[f"é{rng.randrange(5)}" for _ in range(rng.randrange(4))] for _ in range(8)]
     places = [(word, number, at) for number, words in enumerate(sentences) for at, word in enumerate(words)]
     entities = [[{"sent_id": n, "pos": [at, at + 1]} for word, n, at in places if word == f"é{e}"] for e in range(5)]
-    read = run(json.dumps(document(sents=sentences, vertexSet=entities, labels=[])))
+    read = run(json.dumps(document("Two  spaces", sents=sentences, vertexSet=entities, labels=[])))
     assert all(
         name[1] == entity[-1]
         for side in ("head", "tail")
@@ -64,6 +64,7 @@ def test_every_mention_and_every_span_is_its_entitys_word(run, tmp_path, seed):
     )
     (stored,) = pl.read_parquet(next(tmp_path.rglob("test_documents.parquet"))).to_dicts()
     assert [stored["text"][span["start"] : span["end"]] for span in stored["spans"]] == [word for word, *_ in places]
+    assert {span["id"] for span in stored["spans"]} == set(read.test["head_id"])
     assert [span["id"][-1] for span in stored["spans"]] == [word[1] for word, *_ in places]
 
 

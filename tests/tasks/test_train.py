@@ -2,7 +2,7 @@ import pytest
 from filelock import Timeout
 from toy import random_bags
 
-from dsre.tasks.training.train import _gpu_lock, _split_at_fold
+from dsre.tasks.training.train import _split_at_fold, gpu_lock
 
 
 def test_each_pair_validates_in_one_fold_with_its_reverse():
@@ -21,9 +21,9 @@ def test_each_pair_validates_in_one_fold_with_its_reverse():
 def test_a_gpu_serves_one_training_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
-    with _gpu_lock("cuda"):
+    with gpu_lock("cuda"):
         with pytest.raises(Timeout):
-            _gpu_lock("cuda").acquire(blocking=False)
+            gpu_lock("cuda").acquire(blocking=False)
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
-        with _gpu_lock("cuda").acquire(blocking=False) as other:
+        with gpu_lock("cuda").acquire(blocking=False) as other:
             assert other.is_locked
