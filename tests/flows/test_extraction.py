@@ -140,7 +140,7 @@ def test_two_successive_weeks(folder, extracted, write):
 
 def test_a_precision_out_of_reach_is_said(extracted, caplog):
     assert extracted(min_precision=0.1)[0]["threshold"]["reached"]
-    assert "precision" not in caplog.text
+    assert "a precision of" not in caplog.text
     result, facts = extracted(min_precision=1)
     assert not result["threshold"]["reached"]
     assert re.search("No threshold reaches|too few facts", caplog.text)

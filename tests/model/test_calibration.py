@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from dsre_model.evaluation.calibration import FEWEST_FACTS, Calibration, calibration_error, reliability
+from dsre_model.evaluation.calibration import (
+    FEWEST_FACTS,
+    Calibration,
+    calibration_error,
+    estimate_coverage,
+    reliability,
+)
 
 
 def sample(seed, size=200_000, centre=-7):
